@@ -1,0 +1,1 @@
+"""Finds the release that made start-up hang, slow down or poison fork, and says why."""

@@ -1,0 +1,5 @@
+import sys
+
+from forkwatch.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,128 @@
+"""What a measuring command shows while it runs, and how it ends."""
+
+import argparse
+import sys
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import msgspec
+from rich.live import Live
+from rich.text import Text
+
+from forkwatch.findings.summary import exit_status
+from forkwatch.model.errors import BadInput
+from forkwatch.model.records import Cell, Pair
+from forkwatch.model.summary import Summary
+from forkwatch.plan.values import parse_count
+from forkwatch.report import phrases
+from forkwatch.report.terminal import Printer, plain_console
+from forkwatch.runner.listener import Listener, Progress
+from forkwatch.runner.session import Options
+
+_PLAIN_EVERY = 20.0
+
+T = TypeVar("T")
+
+
+class Display(Listener):
+    """Progress goes to standard error: one live line on a terminal, and otherwise a plain line now and then."""
+
+    def __init__(self, *, json: bool) -> None:
+        self._errors = plain_console(stderr=True)
+        self._aside = Printer(self._errors)
+        self.printer = self._aside if json else Printer(plain_console())
+        self._live: Live | None = None
+        self._began = self._last_line = time.monotonic()
+
+    def clear(self) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+    def note(self, text: str) -> None:
+        self.clear()
+        self._aside.line(text)
+
+    def planned(self, cells: list[Cell], pairs: list[Pair], to_build: int, download: int) -> None:
+        builds = f"{phrases.plural(to_build, 'environment')} to build" if to_build else "every environment is ready"
+        if download:
+            builds += f", downloading at most {phrases.size(download)}".replace("at most under", "under")
+        self.note(f"Plan: {phrases.plural(len(cells), 'cell')}, {phrases.plural(len(pairs), 'comparison')}; {builds}.")
+        for block in dict.fromkeys(cell.block for cell in cells):
+            members = [cell for cell in cells if cell.block == block]
+            axes = {axis: dict.fromkeys(cell.at[axis] for cell in members) for axis in members[0].at}
+            spans = " × ".join(f"{axis.rpartition(':')[2] or 'lock'} {', '.join(values)}" for axis, values in axes.items())
+            self.note(f"  {'' if block == 'run' else f'{block}: '}{members[0].scenario}, {spans}")
+        self.note("")
+
+    def progress(self, progress: Progress) -> None:
+        now = time.monotonic()
+        text = f"[{int(now - self._began) // 60}:{int(now - self._began) % 60:02}] "
+        if progress.running or progress.parked or progress.ok:
+            text += f"{progress.ok} ok, {progress.hangs} hung, {progress.failures} failed; "
+            text += f"{progress.running} running, {progress.parked} parked · "
+        if progress.seconds_left is not None:
+            text += f"about {phrases.seconds(max(1, round(progress.seconds_left)))} left · "
+        text = phrases.visible(text + progress.doing).rstrip(" ·")
+        if self._errors.is_terminal:
+            if not self._live:
+                self._live = Live(
+                    console=self._errors, transient=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
+                )
+                self._live.start()
+            self._live.update(Text(text[: self._errors.width - 1], "dim"), refresh=True)
+        elif now - self._last_line >= _PLAIN_EVERY:
+            self._last_line = now
+            self.note(text)
+
+    def decided(self, part: Summary) -> None:
+        self.clear()
+        self.printer.findings(part)
+
+
+def option(arguments: argparse.Namespace, name: str, parse: Callable[[str], T]) -> T | None:
+    text = getattr(arguments, name.replace("-", "_"), None)
+    try:
+        return None if text is None else parse(text)
+    except BadInput as error:
+        raise BadInput(f"--{name}: {error}") from None
+
+
+def print_json(document: object) -> None:
+    sys.stdout.flush()
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n")
+
+
+def conduct(
+    arguments: argparse.Namespace, work: Callable[[Options], Summary], *, any_failure_counts: bool = False
+) -> tuple[Summary, int]:
+    """Runs `work` with the options given, prints its summary, and returns that with the exit status."""
+    display = Display(json=arguments.json)
+    megabytes = option(arguments, "memory-limit", parse_count)
+    options = Options(
+        results=arguments.results,
+        jobs=option(arguments, "jobs", parse_count),
+        seed=arguments.seed,
+        memory_limit=megabytes and megabytes * 2**20,
+        dry_run=arguments.dry_run,
+        resume=arguments.resume,
+        listener=display,
+    )
+    try:
+        summary = work(options)
+    finally:
+        display.clear()
+    if arguments.json:
+        print_json(summary)
+    if options.dry_run:
+        for problem in summary.problems:
+            display.note(problem)
+        return summary, 3 if summary.problems else 0
+    if not arguments.json:
+        display.printer.summary(summary)
+    display.note(f"Stored in {options.results / summary.machine / summary.run}")
+    if not summary.complete:
+        display.note("Interrupted. The finished trials are kept; the same command with --resume carries on.")
+        return summary, 130
+    return summary, exit_status(summary, any_failure_counts=any_failure_counts, strict=arguments.strict)

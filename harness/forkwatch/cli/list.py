@@ -1,0 +1,50 @@
+"""Shows the built-in scenarios with their parameters and needs, and the matrices with their blocks."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--file", metavar="FILE", help="the matrix file (default: ./forkwatch.toml, or the built-in)")
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    import json
+
+    from forkwatch.model.records import FORMAT
+    from forkwatch.plan.matrix import find_matrix_file, read_tables
+    from forkwatch.plan.scenarios import built_in_names
+
+    scenarios = [_described(name) for name in built_in_names()]
+    matrices = {name: list(blocks) for name, blocks in read_tables(find_matrix_file(arguments.file)).items()}
+    if arguments.json:
+        print(json.dumps({"format": FORMAT, "scenarios": scenarios, "matrices": matrices}, indent=1))
+        return 0
+    print("Scenarios (forkwatch run NAME; a parameter's first value is its default)\n")
+    for scenario in scenarios:
+        print(f"{scenario['name']}: {scenario['summary']}")
+        for name, values in scenario["params"].items():
+            print(f"    --param {name}={','.join(values) or 'ANY'}")
+        print(f"    needs {', '.join([*scenario['packages'], *scenario['needs']])}\n")
+    print("Matrices (forkwatch matrix NAME [--block B])\n")
+    for name, blocks in matrices.items():
+        print(f"{name}: {', '.join(blocks)}")
+    return 0
+
+
+def _described(name: str) -> dict[str, Any]:
+    from forkwatch.plan.scenarios import BUILT_IN, read_script
+
+    scenario = read_script(Path(BUILT_IN, f"{name}.py"), name)
+    needs: list[str] = [*scenario.traits.needs]
+    for when, extra in scenario.traits.when.items():
+        needs += [f"{need} (for {when})" for need in (*extra.dependencies[:1], *extra.needs)]
+    return {
+        "name": name,
+        "summary": scenario.summary,
+        "params": scenario.traits.params or {},
+        "packages": scenario.dependencies,
+        "needs": needs,
+    }

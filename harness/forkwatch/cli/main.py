@@ -1,0 +1,89 @@
+"""The `forkwatch` command. Each command's module is imported only when it is the one asked for."""
+
+import argparse
+import contextlib
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from forkwatch.model.errors import BadInput, ForkwatchError, unknown
+
+COMMANDS = {
+    "matrix": "measure a matrix of versions, and report what changed",
+    "run": "run one scenario, script or command many times",
+    "compare": "compare two stored versions or runs",
+    "list": "show the built-in scenarios and the matrices",
+}
+_NEED_LINUX = ("matrix", "run", "bisect", "narrow", "nightly", "gate", "explain", "clean")
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(f"{message}. `{self.prog} --help` shows the usage.")
+
+    def parse(self, words: list[str]) -> argparse.Namespace:
+        options = [option for action in self._actions for option in action.option_strings]
+        for word in words:
+            if word.startswith("--") and (name := word.partition("=")[0]) not in options and " " not in word:
+                raise unknown("option", name, [option for option in options if option.startswith("--")])
+        return self.parse_intermixed_args(words)
+
+
+def _usage() -> str:
+    commands = "".join(f"  {name:9}{text}\n" for name, text in COMMANDS.items())
+    return (
+        "usage: forkwatch COMMAND [OPTIONS]\n\n"
+        "Finds the release that made start-up hang, slow down or poison fork, and says why.\n\n"
+        f"{commands}\n`forkwatch COMMAND --help` shows a command's options."
+    )
+
+
+def _dispatch(words: list[str]) -> int:
+    if not words or words[0] in ("-h", "--help", "help"):
+        print(_usage(), file=sys.stdout if words else sys.stderr)
+        return 0 if words else 2
+    if words[0] == "--version":
+        print("forkwatch", importlib.import_module("importlib.metadata").version("forkwatch"))
+        return 0
+    name, *words = words
+    if name not in COMMANDS:
+        raise unknown("command", name, COMMANDS)
+    command = importlib.import_module(f"forkwatch.cli.{name}")
+    parser = Parser(prog=f"forkwatch {name}", description=command.__doc__, allow_abbrev=False)
+    command.add_arguments(parser)
+    cut = words.index("--") if "--" in words else len(words)
+    arguments = parser.parse(words[:cut])
+    if words[cut + 1 :] and not hasattr(arguments, "rest"):
+        raise BadInput(f"`forkwatch {name}` takes nothing after --.")
+    arguments.rest = words[cut + 1 :]
+    if name in _NEED_LINUX and sys.platform != "linux":
+        print(f"forkwatch: {name} needs Linux (WSL 2 counts). `compare` and `report` work here.", file=sys.stderr)
+        return 3
+    return int(command.main(arguments))
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # an ASCII locale has no arrows
+    try:
+        return _dispatch(list(sys.argv[1:] if words is None else words))
+    except ForkwatchError as error:
+        print(f"forkwatch: {error}", file=sys.stderr)
+        return error.status
+    except KeyboardInterrupt:
+        print("forkwatch: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        with contextlib.suppress(OSError):  # or Python would report the pipe again as it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 130
+    except Exception as error:
+        if os.environ.get("FORKWATCH_DEBUG"):
+            importlib.import_module("traceback").print_exc()
+        advice = "Finished trials are kept. Please report this, with the output of FORKWATCH_DEBUG=1."
+        print(f"forkwatch: a fault in the harness: {type(error).__name__}: {error}. {advice}", file=sys.stderr)
+        return 4

@@ -1,0 +1,20 @@
+"""Measures a matrix from forkwatch.toml as one run."""
+
+import argparse
+from functools import partial
+
+from forkwatch.cli.options import add_matrix_options, add_run_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_matrix_options(parser, "default")
+    add_run_options(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from forkwatch.cli.display import conduct
+    from forkwatch.plan.matrix import find_matrix_file, read_matrix
+    from forkwatch.runner.measuring import measure_blocks
+
+    blocks = read_matrix(find_matrix_file(arguments.file), arguments.name, tuple(arguments.block))
+    return conduct(arguments, partial(measure_blocks, "matrix", blocks))[1]

@@ -1,0 +1,1 @@
+"""Interpreters, releases, uv and the cache."""

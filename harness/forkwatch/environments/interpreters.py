@@ -1,0 +1,146 @@
+"""Finds a Python that is installed, or else fetches one."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from forkwatch.environments.cache import Cache, digest
+from forkwatch.environments.tools import run_tool, uv
+from forkwatch.model.errors import Unavailable
+
+_DESCRIBE = "import json, sys; print(json.dumps([sys.executable, sys.version.split()[0], sys.path]))"
+OLDEST = Version("3.7")
+
+
+class Interpreter(NamedTuple):
+    executable: str
+    version: str
+    path: list[str]
+
+    def packages(self) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for folder in filter(os.path.isdir, self.path):
+            for entry in os.listdir(folder):
+                if match := re.fullmatch(r"([^-]+)-(\d[^-]*)(?:-py.*)?\.(?:dist|egg)-info", entry):
+                    found.setdefault(canonicalize_name(match[1]), match[2])
+        return found
+
+
+def describe(executable: str) -> Interpreter:
+    try:
+        answer = subprocess.run(
+            [executable, "-c", _DESCRIBE], capture_output=True, stdin=subprocess.DEVNULL, timeout=30, cwd="/"
+        )
+        real, version, path = json.loads(answer.stdout.splitlines()[-1])
+        interpreter = Interpreter(real, str(Version(version.rstrip("+"))), [entry for entry in path if entry])
+    except (OSError, subprocess.TimeoutExpired, ValueError, IndexError):
+        raise Unavailable(f"{executable} does not run as a Python interpreter") from None
+    if Version(interpreter.version) < OLDEST:
+        raise Unavailable(f"{executable} is Python {interpreter.version}; trials need {OLDEST} or later")
+    return interpreter
+
+
+def active_interpreter() -> Interpreter:
+    """The one that `python` means to the caller."""
+    prefixes = filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
+    for candidate in [*(f"{prefix}/bin/python" for prefix in prefixes), shutil.which("python3")]:
+        with contextlib.suppress(Unavailable):
+            if candidate:
+                return describe(candidate)
+    return describe(sys.executable)
+
+
+def matches(version: str, request: str) -> bool:
+    if re.fullmatch(r"\d+\.\d+", request):
+        return Version(version).release[:2] == Version(request).release
+    return Version(version) == Version(request)
+
+
+def _candidates(cache: Cache, minor: str) -> Iterator[Path]:
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
+    for home in (pyenv / "versions", Path(os.environ.get("UV_PYTHON_INSTALL_DIR") or data / "uv/python")):
+        yield from home.glob(f"*/bin/python{minor}")
+    for folder in [str(Path(sys.base_prefix, "bin")), *os.get_exec_path()]:
+        # pyenv's shims exist for every version that it has, and fail for all but the selected ones.
+        if Path(folder).name != "shims" and os.path.exists(path := Path(folder, f"python{minor}")):
+            yield path
+
+
+def _newest_matching(cache: Cache, request: str, paths: list[Path]) -> Interpreter | None:
+    found = []
+    for path in dict.fromkeys(path.resolve() for path in paths):
+        with contextlib.suppress(Unavailable, OSError):
+            key = digest("interpreter", str(path), path.stat().st_mtime_ns)
+            if not (interpreter := cache.recall(key, Interpreter)):
+                cache.remember(key, interpreter := describe(str(path)))
+            if matches(interpreter.version, request):
+                found.append(interpreter)
+    return max(found, key=lambda interpreter: Version(interpreter.version), default=None)
+
+
+def installed_interpreter(cache: Cache, request: str) -> Interpreter | None:
+    """The machine's own come first, so that what "3.9" means does not change when another run fetches a patch."""
+    minor = "{}.{}".format(*Version(request).release)
+    candidates: list[Path] = []
+    with contextlib.suppress(OSError):
+        candidates.extend(_candidates(cache, minor))
+    if own := _newest_matching(cache, request, candidates):
+        return own
+    homes = [marker.parent for marker in cache.folder("pythons").glob("*/ready")]
+    paths = [path for home in homes for path in home.glob(f"*/bin/python{minor}")]
+    if fetched := _newest_matching(cache, request, paths):
+        cache.use(next(home for home in homes if Path(fetched.executable).is_relative_to(home.resolve())))
+    return fetched
+
+
+def obtain_interpreter(cache: Cache, request: str) -> Interpreter:
+    if Version(request) < OLDEST:
+        raise Unavailable(f"trials need Python {OLDEST} or later, not {request}")
+    if interpreter := installed_interpreter(cache, request):
+        return interpreter
+    home = cache.folder("pythons") / request
+    cache.use(home)
+    with cache.building(home):
+        if not (home / "ready").exists():
+            _fetch(cache, request, home)
+    if interpreter := installed_interpreter(cache, request):
+        return interpreter
+    raise Unavailable(f"the Python {request} that was fetched does not run here. `forkwatch clean --all` removes it.")
+
+
+def _fetch(cache: Cache, request: str, home: Path) -> None:
+    shutil.rmtree(home, ignore_errors=True)
+    try:
+        uv(cache, "python", "install", request, "--install-dir", home, "--no-bin", seconds=600, UV_HTTP_RETRIES="0")
+    except Unavailable as from_uv:
+        shutil.rmtree(home, ignore_errors=True)
+        version = f"{request}.*" if request.count(".") == 1 else f"=={request}"
+        build = "*_cp3??" if Version(request) >= Version("3.13") else "*_cpython"
+        try:
+            fetcher = [sys.executable, "-P", "-m", "forkwatch.environments.conda_fetch"]
+            specification = f"python[version='{version}', build='^{build.replace('*', '.*').replace('?', '.')}$']"
+            run_tool(cache, [*fetcher, specification, home / "conda", cache.folder("conda")], seconds=900)
+        except Unavailable as from_conda:
+            shutil.rmtree(home, ignore_errors=True)
+            raise Unavailable(
+                f"Python {request} is not installed and could not be fetched. Install it, or give its path. "
+                f"conda-forge: {from_conda} uv: {str(from_uv)[:200]}"
+            ) from None
+    (home / "ready").touch()
+
+
+def downloadable_pythons(cache: Cache) -> list[str]:
+    """The releases that this uv knows of. It needs no network to list them."""
+    listed = json.loads(uv(cache, "python", "list", "--all-versions", "--only-downloads", "--output-format=json") or "[]")
+    return [entry["version"] for entry in listed if entry["implementation"] == "cpython"]

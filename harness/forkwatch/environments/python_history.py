@@ -1,0 +1,46 @@
+"""When each Python appeared, from the release schedules in the PEPs. No package index has these days."""
+
+import datetime
+
+from packaging.version import Version
+
+from forkwatch.environments.releases import Release
+
+# For each minor version, the day of patch release 0, 1, 2…
+_DAYS = {
+    "3.7": """2018-06-27 2018-10-20 2018-12-24 2019-03-25 2019-07-08 2019-10-15 2019-12-18 2020-03-10 2020-06-27
+        2020-08-17 2021-02-15 2021-06-28 2021-09-04 2022-03-16 2022-09-06 2022-10-11 2022-12-06 2023-06-06""",
+    "3.8": """2019-10-14 2019-12-18 2020-02-24 2020-05-13 2020-07-13 2020-07-20 2020-09-24 2020-12-21 2021-02-19
+        2021-04-02 2021-05-03 2021-06-28 2021-08-30 2022-03-16 2022-09-06 2022-10-11 2022-12-06 2023-06-06
+        2023-08-24 2024-03-19 2024-09-06""",
+    "3.9": """2020-10-05 2020-12-07 2021-02-19 2021-04-02 2021-04-04 2021-05-03 2021-06-28 2021-08-30 2021-11-05
+        2021-11-15 2022-01-14 2022-03-16 2022-03-23 2022-05-17 2022-09-06 2022-10-11 2022-12-06 2023-06-06
+        2023-08-24 2024-03-19 2024-09-06 2024-12-03 2025-04-08 2025-06-03 2025-10-09 2025-10-31""",
+    "3.10": """2021-10-04 2021-12-06 2022-01-14 2022-03-16 2022-03-24 2022-06-06 2022-08-02 2022-09-06 2022-10-11
+        2022-12-06 2023-02-08 2023-04-05 2023-06-06 2023-08-24 2024-03-19 2024-09-07 2024-12-03 2025-04-08
+        2025-06-03 2025-10-09 2026-03-03""",
+    "3.11": """2022-10-24 2022-12-06 2023-02-08 2023-04-05 2023-06-06 2023-08-24 2023-10-02 2023-12-04 2024-02-06
+        2024-04-02 2024-09-07 2024-12-03 2025-04-08 2025-06-03 2025-10-09 2026-03-03""",
+    "3.12": """2023-10-02 2023-12-07 2024-02-06 2024-04-09 2024-06-06 2024-08-06 2024-09-06 2024-10-01 2024-12-03
+        2025-02-04 2025-04-08 2025-06-03 2025-10-09 2026-03-03""",
+    "3.13": """2024-10-07 2024-12-03 2025-02-04 2025-04-08 2025-06-03 2025-06-11 2025-08-06 2025-08-14 2025-10-07
+        2025-10-14 2025-12-02 2025-12-05 2026-02-03 2026-04-07 2026-06-10""",
+    "3.14": """2025-10-07 2025-12-02 2025-12-05 2026-02-03 2026-04-07 2026-05-10 2026-06-10""",
+}
+
+
+def python_releases() -> list[Release]:
+    return [Release(f"{minor}.{n}", day) for minor, days in _DAYS.items() for n, day in enumerate(days.split())]
+
+
+def python_day(version: str) -> str | None:
+    """For "3.9", the day of 3.9.0. None if the release is newer than the table, which makes it a recent one."""
+    parsed = Version(version)
+    days = _DAYS.get(f"{parsed.major}.{parsed.minor}", "").split()
+    return days[parsed.micro] if parsed.micro < len(days) else None
+
+
+def established_pythons(day: str) -> list[str]:
+    """The minor versions that were a year old on that day, newest first: those that packages had wheels for."""
+    year_before = (datetime.date.fromisoformat(day) - datetime.timedelta(days=365)).isoformat()
+    return [minor for minor, days in reversed(_DAYS.items()) if days[:10] <= year_before] or [next(iter(_DAYS))]

@@ -1,0 +1,64 @@
+"""Runs uv and the other programs that build environments, with a deadline, so that none outlives us."""
+
+import os
+import re
+import subprocess
+import time
+from collections.abc import Sequence
+
+from forkwatch.environments.cache import Cache, cache_home, is_writable
+from forkwatch.environments.index import index_variables
+from forkwatch.model.errors import Unavailable
+
+# The shell kills its process group when our end of its standard input closes, as it does even on SIGKILL.
+# `nice` leaves the cores to the trials that run meanwhile.
+_TETHER = """exec 3<&0
+(read -r _ <&3; kill -9 0) >/dev/null 2>&1 &
+nice "$@" </dev/null 3<&-
+status=$?; kill $!; wait $! 2>/dev/null; exit $status"""
+
+
+def run_tool(cache: Cache, command: Sequence[object], *, seconds: float = 3600, **variables: str) -> str:
+    """Returns standard output. Raises Unavailable with the tool's own reason if it fails."""
+    give_up = time.monotonic() + seconds
+    reader, tether = os.pipe()
+    with (
+        open(reader, "rb") as stdin,
+        subprocess.Popen(
+            ["/bin/sh", "-c", _TETHER, "sh", *map(str, command)],
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={**os.environ, **variables},
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,
+        ) as process,
+        open(tether, "wb"),
+    ):
+        while True:
+            try:
+                output, errors = process.communicate(timeout=0.2)
+                break
+            except subprocess.TimeoutExpired:
+                if cache.cancelled.is_set():
+                    raise Unavailable("the run ended before this environment was ready") from None
+                if time.monotonic() > give_up:
+                    raise Unavailable(f"{os.path.basename(str(command[0]))} took over {seconds:.0f} s") from None
+    if process.returncode:
+        raise Unavailable(_reason(errors) or f"{os.path.basename(str(command[0]))} ended with {process.returncode}")
+    return output
+
+
+def _reason(errors: str) -> str:
+    text = " ".join(re.sub(r"[×╰─▶│├]", " ", errors).split()).removeprefix("error: ")
+    return text if len(text) <= 900 else f"{text[:500]} … {text[-400:]}"
+
+
+def uv(cache: Cache, *arguments: object, seconds: float = 3600, **variables: str) -> str:
+    from uv import find_uv_bin
+
+    settings = {"NO_COLOR": "1", "UV_NO_PROGRESS": "1", **index_variables(), **variables}
+    if "UV_CACHE_DIR" not in os.environ and not is_writable(cache_home() / "uv"):
+        settings["UV_CACHE_DIR"] = str(cache.root / "uv")
+    return run_tool(cache, [find_uv_bin(), "--quiet", *arguments], seconds=seconds, **settings)

@@ -1,0 +1,1 @@
+"""A live process tree becomes stacks, a wait chain, a signature and a diagnosis."""

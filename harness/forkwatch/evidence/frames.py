@@ -1,0 +1,22 @@
+"""Turns a code location into a frame that reads the same on every machine."""
+
+import os
+import re
+
+from forkwatch.model.evidence import Frame
+
+_PACKAGE = re.compile(r".*/(?:(?:site|dist)-packages|probe/[0-9a-f]{16})/(.+)")
+_STDLIB = re.compile(r".*/lib(?:64)?/python3\.\d+t?/(.+)")
+_FROZEN = re.compile(r"<frozen ([\w.]+)>")
+
+
+def python_frame(file: str, line: int, function: str) -> Frame:
+    if match := _PACKAGE.fullmatch(file):
+        return Frame(match[1], line, function, "package")
+    if match := _STDLIB.fullmatch(file):
+        return Frame(match[1], line, function, "stdlib")
+    if match := _FROZEN.fullmatch(file):
+        return Frame(match[1].replace(".", "/") + ".py", line, function, "stdlib")
+    if file.startswith("<"):
+        return Frame(file, line, function, "stdlib" if file == "<string>" and function != "<module>" else "script")
+    return Frame(os.path.basename(file), line, function, "script")

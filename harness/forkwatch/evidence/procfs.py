@@ -1,0 +1,85 @@
+"""Raw readings from /proc. A process can go at any moment, so each gives an empty answer rather than an error."""
+
+import contextlib
+import os
+from typing import NamedTuple
+
+_TICKS = os.sysconf("SC_CLK_TCK")
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+_FORKED_WITHOUT_EXEC = 0x40
+
+
+class Stat(NamedTuple):
+    pid: int
+    name: str
+    state: str
+    parent: int
+    forked: bool
+    cpu: float
+    reaped_cpu: float
+    born: float  # seconds after boot
+    exit_status: int
+
+
+def read(path: str) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def numbers_in(folder: str) -> list[int]:
+    try:
+        return sorted(int(name) for name in os.listdir(folder) if name.isdigit())
+    except OSError:
+        return []
+
+
+def stat(pid: int, proc: str = "/proc") -> Stat | None:
+    head, _, tail = read(f"{proc}/{pid}/stat").rpartition(") ")
+    if len(fields := tail.split()) < 20:
+        return None
+    return Stat(
+        pid=pid,
+        name=head.partition("(")[2],
+        state=fields[0],
+        parent=int(fields[1]),
+        forked=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
+        cpu=(int(fields[11]) + int(fields[12])) / _TICKS,
+        reaped_cpu=(int(fields[13]) + int(fields[14])) / _TICKS,
+        born=int(fields[19]) / _TICKS,
+        exit_status=int(fields[49]) if len(fields) > 49 else 0,
+    )
+
+
+def tree_under(root: int, proc: str = "/proc") -> list[Stat]:
+    """The root and its descendants, parents first. The kernel's own `children` file is often left out."""
+    children: dict[int, list[Stat]] = {}
+    tree = []
+    for entry in filter(None, (stat(pid, proc) for pid in numbers_in(proc))):
+        children.setdefault(entry.parent, []).append(entry)
+        if entry.pid == root:
+            tree.append(entry)
+    for entry in tree:
+        tree += children.pop(entry.pid, ())
+    return tree
+
+
+def own_view(root: int) -> tuple[str, list[Stat]]:
+    """A trial's tree through its own /proc if it has one, which spares us a walk over the whole machine's."""
+    proc = f"/proc/{root}/root/proc"
+    with contextlib.suppress(OSError):
+        if os.stat(proc).st_dev != os.stat("/proc").st_dev:
+            return proc, tree_under(1, proc)
+    return "/proc", tree_under(root)
+
+
+def private_memory(pid: int, proc: str = "/proc") -> int:
+    fields = read(f"{proc}/{pid}/statm").split()
+    return (int(fields[1]) - int(fields[2])) * _PAGE if fields else 0
+
+
+def has_runnable_thread(pid: int, proc: str = "/proc") -> bool:
+    tasks = f"{proc}/{pid}/task"
+    return any(entry and entry.state in "RD" for entry in (stat(tid, tasks) for tid in numbers_in(tasks)))

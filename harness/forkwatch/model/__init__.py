@@ -1,0 +1,1 @@
+"""Records and metric definitions. Imports nothing of ours."""

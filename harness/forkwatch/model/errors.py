@@ -1,0 +1,35 @@
+"""Errors that end a command with one message and no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ForkwatchError(Exception):
+    """The message names the cause and the next step; `status` is the command's exit status."""
+
+    status = 4
+
+
+class BadInput(ForkwatchError):
+    status = 2
+
+
+class CannotMeasure(ForkwatchError):
+    status = 3
+
+
+class Unavailable(CannotMeasure):
+    """One environment cannot be built. Its cells carry the message, and the run goes on."""
+
+
+def unknown(what: str, name: str, valid: Iterable[str]) -> BadInput:
+    """The error for a misspelt name, with the nearest valid one."""
+    choices = list(valid)
+    message = f"unknown {what} {name!r}."
+    if nearest := difflib.get_close_matches(name, choices, n=1, cutoff=0.5):
+        message += f" Did you mean {nearest[0]!r}?"
+    if not choices:
+        message += " There are none."
+    elif len(choices) <= 30:
+        message += f" Valid: {', '.join(choices)}."
+    return BadInput(message)

@@ -1,0 +1,128 @@
+"""What was seen in a stuck process tree, and what was made of it."""
+
+from msgspec import Struct
+
+from forkwatch.model.records import Name
+
+
+class Frame(Struct, frozen=True, array_like=True):
+    """`origin` is "stdlib", "package", "script" or "native"; a native frame's file is its library."""
+
+    file: str
+    line: int
+    function: str
+    origin: str
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line} {self.function}" if self.line else f"{self.file} {self.function}".strip()
+
+
+class Thread(Struct, kw_only=True, omit_defaults=True):
+    tid: int
+    name: str = ""
+    state: str = ""
+    wchan: str = ""
+    syscall: str = ""
+    library: str = ""  # the one that made the system call
+    waits_on: tuple[str, ...] = ()  # "pid:12", "pipe:[5]", "socket:[7]", "lock:INODE" or "futex:shared"
+    cpu: float = 0.0  # share of one core
+    wakeups: float = 0.0  # a second
+    frames: list[Frame] = []  # innermost first
+    native: list[Frame] = []
+    locals: list[str] = []
+
+
+class Channel(Struct, kw_only=True, omit_defaults=True):
+    """One process's hold on a pipe, a socket or a file lock."""
+
+    id: str
+    mode: str  # "read", "write", "both"; "holds" or "open" for a locked file; a socket's state
+    peer: str = ""
+    detail: str = ""
+
+
+class Process(Struct, kw_only=True, omit_defaults=True):
+    pid: int
+    parent: int
+    name: str
+    inner_pid: int = 0  # as the process sees itself, inside its PID namespace
+    state: str = ""
+    python: bool = False
+    forked: bool = False  # made by fork, with no exec since
+    age: float = 0.0
+    exit: int | None = None  # of a zombie
+    threads: list[Thread] = []
+    channels: list[Channel] = []
+    environment: dict[str, str] = {}
+
+
+class Fork(Struct, kw_only=True, omit_defaults=True):
+    """One fork. Only the warm-up's audit fills in `native`, `handlers` and `cuda`."""
+
+    pid: int
+    site: Frame
+    at: float = 0.0
+    threads: int = 1
+    others: list[Frame] = []  # where the other Python threads were
+    native: dict[str, int] = {}  # library: threads that it started
+    handlers: dict[str, Frame] = {}
+    cuda: bool | None = None
+
+
+class Rendezvous(Struct, frozen=True):
+    """What one rank gave to a process group that it is waiting to join."""
+
+    pid: int
+    rank: int
+    world_size: int
+    address: str
+
+
+class Snapshot(Struct, kw_only=True, omit_defaults=True):
+    processes: list[Process] = []
+    window: float = 0.0
+    started: int = 0  # processes that appeared during the window
+    written: int = 0  # bytes, during the window
+    forks: list[Fork] = []
+    audit: list[Fork] = []
+    ranks: list[Rendezvous] = []
+    step: str | None = None
+    step_pid: int | None = None
+    output: str = ""
+    missing: list[str] = []
+
+
+class Link(Struct, kw_only=True, omit_defaults=True):
+    """One thread of the wait chain. `depth` grows by one from the waiter to what it waits for."""
+
+    depth: int
+    pid: int
+    tid: int
+    who: str
+    wait: str
+    text: str
+    frame: Frame | None = None
+    count: int = 1  # threads that wait in just the same way
+    cycle: bool = False
+
+
+class Diagnosis(Struct, kw_only=True):
+    rule: str
+    observed: list[tuple[str, Frame | None]]
+    inferred: str
+    remedy: str
+
+
+class Account(Struct, kw_only=True, omit_defaults=True):
+    """All that is known of one hang, error or crash."""
+
+    signature: Name
+    outcome: str
+    kind: str
+    title: str
+    explanation: str
+    chain: list[Link] = []
+    diagnosis: Diagnosis | None = None
+    snapshot: Snapshot
+    cell: str = ""

@@ -1,0 +1,31 @@
+"""Our lock format: a requirements file of exact pins, under a comment that names the Python."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+
+_PIN = re.compile(r"^([a-z0-9][a-z0-9-]*)==(\S+)$", re.MULTILINE)
+_PYTHON = re.compile(r"^# python (\d+\.\d+\S*)$", re.MULTILINE)
+
+
+def lock_text(python: str, packages: Mapping[str, str]) -> str:
+    return f"# python {python}\n" + "".join(f"{name}=={packages[name]}\n" for name in sorted(packages))
+
+
+def lock_name(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def locked_python(text: str) -> str | None:
+    match = _PYTHON.search(text)
+    return match[1] if match else None
+
+
+def locked_packages(text: str) -> dict[str, str]:
+    return dict(_PIN.findall(text))
+
+
+def lock_difference(before: str, after: str) -> dict[str, tuple[str | None, str | None]]:
+    """Each package, and Python, whose version differs. None stands for absent."""
+    old, new = ({"python": locked_python(text), **locked_packages(text)} for text in (before, after))
+    return {name: (old.get(name), new.get(name)) for name in sorted(old | new) if old.get(name) != new.get(name)}

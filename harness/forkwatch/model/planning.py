@@ -1,0 +1,111 @@
+"""What is asked for, before anything is resolved or run. Unlike records, these may hold private paths."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from forkwatch.model.records import Cell, Known, Pair
+
+Need = Literal["gpu", "two-gpus", "mps"]
+
+
+class Extra(Struct, frozen=True, forbid_unknown_fields=True):
+    """What a scenario needs only for one value of a parameter."""
+
+    dependencies: tuple[str, ...] = ()
+    needs: tuple[Need, ...] = ()
+
+
+class Traits(Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
+    """The `[tool.forkwatch]` table of a script's header."""
+
+    params: dict[str, tuple[str, ...]] | None = None
+    metrics: tuple[str, ...] = ()
+    margin: float | None = None
+    max_trials: int | None = None
+    timeout: float | None = None
+    needs: tuple[Need, ...] = ()
+    uses_gpu: bool = False
+    when: dict[str, Extra] = {}
+    env: dict[str, str] = {}
+    private_home: bool = False
+    overlap: bool = False
+
+
+class Scenario(Struct, frozen=True, kw_only=True):
+    """A script, or with no `path`, a command."""
+
+    name: str
+    path: str | None = None
+    digest: str = ""
+    summary: str = ""
+    requires_python: str | None = None
+    dependencies: tuple[str, ...] = ()
+    traits: Traits = field(default_factory=Traits)
+
+
+class Block(Struct, frozen=True, kw_only=True):
+    """One block of a matrix file, or the options of one `forkwatch run`."""
+
+    name: str = "run"
+    scenario: Scenario
+    args: tuple[str, ...] = ()
+    python: tuple[str, ...] = ()
+    requirements: tuple[str, ...] = ()
+    vary: dict[str, tuple[str, ...]] = {}
+    env: dict[str, str] = {}
+    vary_env: dict[str, tuple[str, ...]] = {}
+    params: dict[str, tuple[str, ...]] = {}
+    start_methods: tuple[str, ...] = ()
+    as_of: str | None = None
+    lock: str | None = None
+    pre: bool = False
+    trials: int | None = None
+    max_trials: int | None = None
+    timeout: float | None = None
+    network: str = "loopback"
+    overlap: bool = False
+    shake: bool = False
+    metrics: tuple[str, ...] = ()
+    margin: float | None = None
+    compare: tuple[str, ...] | None = None
+    known: tuple[Known, ...] = ()
+    gate: tuple[str, ...] = ()
+
+
+class Recipe(Struct, frozen=True, kw_only=True):
+    """Everything that decides what an environment holds."""
+
+    python: str | None = None
+    requirements: tuple[str, ...] = ()
+    as_of: str | None = None
+    pins: tuple[str, ...] = ()  # from a lock: they hold wherever `requirements` pins nothing else
+    pre: bool = False
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    """A cell, and how to run it."""
+
+    cell: Cell
+    scenario: Scenario
+    recipe: Recipe
+    args: tuple[str, ...] = ()
+    variables: dict[str, str] = {}
+    needs: tuple[Need, ...] = ()
+    trials: int | None = None
+    max_trials: int = 100
+    timed: bool = False  # its times were asked for, so it runs alone even when nothing is compared
+    overlap: bool = False
+
+
+class Plan(Struct, frozen=True):
+    jobs: tuple[Job, ...]
+    pairs: tuple[Pair, ...] = ()
+
+
+class Environment(Struct, frozen=True, kw_only=True):
+    """An interpreter with its packages installed."""
+
+    executable: str
+    python: str
+    packages: dict[str, str]

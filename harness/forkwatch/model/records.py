@@ -1,0 +1,125 @@
+"""What a run stores as it goes. docs/results.md defines every field."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+FORMAT = 1
+
+Outcome = Literal["ok", "hang", "error", "crash"]
+Status = Literal["measured", "skipped", "unavailable"]
+# Names that reports turn into file names. The pattern keeps a copied store from writing anywhere else.
+Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,119}\Z")]
+Moment = Annotated[str, Meta(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ\Z")]
+Seconds = Annotated[float, Meta(ge=0)]
+
+
+class Machine(Struct, frozen=True):
+    name: Name
+    cpu: str
+    cores: int
+    memory_gb: int
+    arch: str
+    gpus: tuple[str, ...] = ()
+
+
+class Header(Struct, kw_only=True):
+    format: int = FORMAT
+    run: Name
+    kind: str
+    started: Moment
+    machine: Machine
+    forkwatch: str = ""
+    plan: str = ""
+    seed: int = 0
+    jobs: int = 1
+    as_of: str | None = None
+    shard: tuple[int, int] | None = None
+    inherited: dict[str, str] = {}
+
+
+class Cell(Struct, kw_only=True):
+    id: Name
+    block: str = "run"
+    scenario: str
+    args: tuple[str, ...] = ()
+    command: bool = False  # `args` is then the whole command
+    python: str | None = None
+    packages: dict[str, str] = {}
+    asked: tuple[str, ...] = ()
+    replayed: str | None = None
+    untouched: bool = False
+    start_method: str | None = None
+    params: dict[str, str] = {}
+    variables: dict[str, str] = {}
+    at: dict[str, str] = {}
+    timeout: float = 60.0
+    network: str = "loopback"
+    shake: int | None = None
+    as_of: str | None = None
+    lock: Name | None = None
+    isolation: str | None = None
+    status: Status = "measured"
+    reason: str | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return " ".join([self.scenario, *(axis_value(axis, value) for axis, value in self.at.items())])
+
+
+def axis_value(axis: str, value: str) -> str:
+    """How one coordinate reads: "ray 2.4.0", "spawn" or "way=thread"."""
+    name = axis.partition(":")[2]
+    return f"{name}={value}" if name else value if axis == "start_method" else f"{axis.rstrip(':')} {value}"
+
+
+class Known(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A regression that the matrix file expects."""
+
+    metric: str
+    before: str
+    after: str
+    axis: str | None = None
+    control: bool = False
+    note: str = ""
+
+
+class Pair(Struct, kw_only=True, frozen=True):
+    """Two cells that are compared, and the rules, fixed before any trial, by which they are."""
+
+    cells: tuple[str, str]
+    axis: str
+    metrics: tuple[str, ...]
+    alpha: Annotated[float, Meta(gt=0, lt=1)]
+    margin: Annotated[float, Meta(gt=0, lt=1)]
+    known: tuple[Known, ...] = ()
+    gate: tuple[str, ...] = ()
+    signature: str | None = None
+
+    def is_control(self, metric: str | None = None) -> bool:
+        return any(entry.control and metric in (None, entry.metric) for entry in self.known)
+
+
+class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
+    cell: str
+    number: int  # 0 is the warm-up
+    round: int
+    outcome: Outcome
+    seconds: Seconds
+    started: float = 0.0
+    cpu: float = 0.0
+    load: float = 0.0
+    alone: bool = False
+    parked: bool = False
+    exit: int | None = None
+    steps: dict[str, Seconds] = {}
+    facts: dict[str, Any] = {}
+    methods: tuple[str, ...] = ()
+    leftovers: tuple[str, ...] = ()
+    step: str | None = None
+    kind: str | None = None
+    signature: Name | None = None
+    limit: str | None = None
+    seed: int | None = None
+    node: str | None = None

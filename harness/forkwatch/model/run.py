@@ -1,0 +1,35 @@
+"""A whole run in memory."""
+
+from dataclasses import dataclass, field
+
+from forkwatch.model.evidence import Account, Fork
+from forkwatch.model.records import Cell, Header, Pair, Trial
+
+
+@dataclass
+class Run:
+    header: Header
+    cells: dict[str, Cell] = field(default_factory=dict)
+    pairs: list[Pair] = field(default_factory=list)
+    trials: dict[str, dict[int, Trial]] = field(default_factory=dict)  # by cell, then by number
+    locks: dict[str, str] = field(default_factory=dict)
+    audits: dict[str, list[Fork]] = field(default_factory=dict)
+    accounts: dict[str, list[Account]] = field(default_factory=dict)  # by signature
+
+    def add(self, trial: Trial) -> None:
+        # The first record of a trial stands, so a retry can never be counted twice.
+        self.trials.setdefault(trial.cell, {}).setdefault(trial.number, trial)
+
+    def counted(self, cell: str) -> list[Trial]:
+        """A cell's trials in launch order, up to the first that never finished.
+
+        Quick trials finish first, so counting those past a gap would hide hangs.
+        """
+        finished = self.trials.get(cell, {})
+        trials: list[Trial] = []
+        while (trial := finished.get(len(trials) + 1)) is not None:
+            trials.append(trial)
+        return trials
+
+    def warm_up(self, cell: str) -> Trial | None:
+        return self.trials.get(cell, {}).get(0)

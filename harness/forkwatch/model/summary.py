@@ -1,0 +1,124 @@
+"""What a run concluded: the document that `--json` prints. docs/results.md defines every field."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from forkwatch.model.records import FORMAT, Cell, Name, Seconds
+
+Verdict = Literal["changed", "same", "undecided"]
+
+
+class Rate(Struct, frozen=True):
+    value: float | None
+    low: float
+    high: float
+    count: int
+    trials: int
+
+
+class Timing(Struct, frozen=True):
+    median: Seconds
+    p90: Seconds
+    p10: Seconds
+    p25: Seconds
+    p75: Seconds
+    trials: int
+    alone: bool
+
+
+class Fact(Struct, frozen=True):
+    """`values` holds every value seen. `partial` says that no trial finished, so a count may be too low."""
+
+    values: tuple[Any, ...]
+    partial: bool = False
+
+
+class Symptom(Struct, kw_only=True):
+    """The trials of one cell that share a signature."""
+
+    signature: Name
+    count: int
+    kind: str
+    title: str = ""
+    explanation: str = ""
+    new: bool = False
+
+
+class CellResult(Cell, kw_only=True):
+    trials: int = 0
+    uncounted: int = 0
+    outcomes: dict[str, int] = {}
+    hang_rate: Rate
+    failure_rate: Rate
+    steps: dict[str, Timing] = {}
+    facts: dict[str, Any] = {}
+    unstable_facts: dict[str, tuple[Any, ...]] = {}
+    fork_sites: dict[str, int] = {}
+    start_methods_used: tuple[str, ...] = ()
+    leftovers: tuple[str, ...] = ()
+    hangs: list[Symptom] = []
+    failures: list[Symptom] = []
+
+
+class Arm(Struct, frozen=True, omit_defaults=True):
+    """One side of a comparison. Which field is set follows from the metric."""
+
+    rate: Rate | None = None
+    timing: Timing | None = None
+    fact: Fact | None = None
+
+
+class Comparison(Struct, kw_only=True):
+    cells: tuple[str, str]
+    axis: str
+    metric: str
+    verdict: Verdict
+    arms: tuple[Arm, Arm]
+    margin: float | None = None
+    alpha: float | None = None
+    control: bool = False
+    reason: str | None = None
+    more_pairs: int | None = None
+    more_seconds: float | None = None
+
+
+class Finding(Struct, kw_only=True):
+    kind: Literal["regression", "improvement", "change"]
+    metric: str
+    cells: tuple[str, str]
+    axis: str
+    before: str
+    after: str
+    known: bool = False
+    control: bool = False
+    gated: bool = False
+    scenario: str
+    arms: tuple[Arm, Arm]
+    alpha: float | None = None
+    symptoms: list[Symptom] = []
+    differences: dict[str, tuple[str | None, str | None]] = {}
+    notes: list[str] = []
+    again: str = ""
+    confidence: float | None = None
+
+    @property
+    def fails(self) -> bool:
+        return (self.kind == "regression" or self.gated) and not self.known
+
+
+class Summary(Struct, kw_only=True):
+    format: int = FORMAT
+    run: str
+    machine: str = ""
+    complete: bool = True
+    cells: list[CellResult] = []
+    comparisons: list[Comparison] = []
+    findings: list[Finding] = []
+    control: Literal["fired", "missed"] | None = None
+    warnings: list[str] = []
+    problems: list[str] = []  # why something could not be measured: each earns status 3
+    search: dict[str, Any] | None = None
+
+    def cell(self, id: str) -> CellResult:
+        return next(cell for cell in self.cells if cell.id == id)

@@ -1,0 +1,1 @@
+"""Matrix files and options become cells and comparisons."""

@@ -1,0 +1,50 @@
+"""The matrix file: matrices of named blocks."""
+
+from pathlib import Path
+from typing import Any
+
+from forkwatch.model.errors import BadInput, unknown
+from forkwatch.model.planning import Block
+from forkwatch.model.textfiles import read_text
+from forkwatch.plan.blocks import KEYS, read_block
+from forkwatch.plan.tomlfiles import parse_toml
+
+FILE_NAME = "forkwatch.toml"
+
+
+def find_matrix_file(chosen: str | None = None) -> Path:
+    """The one asked for, else the working folder's, else the one that forkwatch ships."""
+    package = Path(__file__).parents[1]
+    if chosen:
+        return Path(chosen)
+    candidates = (Path(FILE_NAME), package / "defaults" / FILE_NAME)
+    return next((path for path in candidates if path.exists()), package.parents[1] / FILE_NAME)
+
+
+def read_tables(path: Path) -> dict[str, dict[str, dict[str, Any]]]:
+    """Each matrix's blocks, not yet checked."""
+    matrices = parse_toml(read_text(path, "matrix file"), path.name)
+    for matrix, blocks in matrices.items():
+        if not isinstance(blocks, dict) or not all(isinstance(b, dict) and n not in KEYS for n, b in blocks.items()):
+            raise BadInput(f"{path.name}: settings belong in a block, under a heading such as [default.my_block]; "
+                           f"those at {matrix!r} are in none.")  # fmt: skip
+    if not any(matrices.values()):
+        raise BadInput(f"{path.name} has no blocks. Add one under a heading such as [default.my_block].")
+    return matrices
+
+
+def read_matrix(path: Path, name: str, only: tuple[str, ...] = ()) -> list[Block]:
+    matrices = read_tables(path)
+    if name not in matrices:
+        raise unknown("matrix", name, matrices)
+    for wanted in only:
+        if wanted not in matrices[name]:
+            raise unknown(f"block of the matrix {name}", wanted, matrices[name])
+    blocks = []
+    for block, table in matrices[name].items():
+        try:
+            if not only or block in only:
+                blocks.append(read_block(block, table, path.absolute().parent))
+        except BadInput as error:
+            raise BadInput(f"{path.name}, [{name}.{block}]: {error}") from None
+    return blocks

@@ -1,0 +1,92 @@
+"""Finds a scenario, and reads what its PEP 723 header says."""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from forkwatch.model.errors import BadInput, unknown
+from forkwatch.model.planning import Scenario, Traits
+from forkwatch.model.textfiles import encoding_of, plain_newlines, read_bytes
+from forkwatch.plan.tomlfiles import as_text, as_texts, parse_toml
+from forkwatch.plan.values import parse_duration, parse_requirement, parse_share
+
+BUILT_IN = Path(__file__).parents[1] / "scenarios"
+
+
+def built_in_names() -> list[str]:
+    return sorted(path.stem for path in BUILT_IN.glob("[a-z]*.py"))
+
+
+def shown_path(path: str) -> str:
+    """How a path is stored: relative to the working folder if it lies there, or else by its last part."""
+    relative = os.path.relpath(path)
+    return os.path.basename(path) if relative.startswith("..") else relative
+
+
+def find_scenario(text: str, base: Path) -> Scenario:
+    path = base / os.path.expanduser(text)
+    if text in built_in_names() and not path.is_file():
+        return read_script(BUILT_IN / f"{text}.py", text)
+    if os.path.isfile(path):
+        return read_script(path.absolute(), shown_path(os.path.abspath(path)))
+    if "/" in text or text.endswith(".py"):
+        problem = "is a folder" if os.path.isdir(path) else "does not exist"
+        raise BadInput(f"the script {text} {problem}. Check the path; `forkwatch list` shows the built-in scenarios.")
+    raise unknown("scenario", text, built_in_names())
+
+
+def read_script(path: Path, name: str) -> Scenario:
+    data = read_bytes(path, "script")
+    if (encoding := encoding_of(data)) != "utf-8-sig":
+        raise BadInput(f"the script {name} is saved as {encoding.upper()}, which Python cannot run. Save it as UTF-8.")
+    source = plain_newlines(data.decode(encoding, "replace"))
+    try:
+        header = parse_toml(_header(source), "its header")
+        requires_python = header.get("requires-python")
+        summary = re.search(r'^"""(.+?)(?:"""|$)', source, re.MULTILINE)
+        return Scenario(
+            name=name,
+            path=str(path),
+            digest=hashlib.sha256(source.encode()).hexdigest()[:12],
+            summary=summary[1] if summary else "",
+            requires_python=str(SpecifierSet(as_text(requires_python))) if requires_python else None,
+            dependencies=tuple(parse_requirement(d, path.parent) for d in as_texts(header.get("dependencies", []))),
+            traits=_traits(header.get("tool", {}).get("forkwatch", {})),
+        )
+    except (BadInput, InvalidSpecifier, msgspec.ValidationError, AttributeError) as error:
+        raise BadInput(f"the script {name}: {error}") from None
+
+
+def _header(source: str) -> str:
+    lines = [line.rstrip() for line in source.split("\n")]
+    if "# /// script" not in lines:
+        return ""
+    start = end = lines.index("# /// script") + 1
+    while end < len(lines) and lines[end].startswith("#"):
+        end += 1
+    closings = [number for number in range(start, end) if lines[number] == "# ///"]
+    if not closings:
+        raise BadInput("its `# /// script` header has no closing `# ///` line. Every line between starts with #.")
+    # Blank lines in front keep the parser's line numbers true to the file.
+    return "\n" * start + "\n".join(line[1:].removeprefix(" ") for line in lines[start : closings[-1]])
+
+
+def _traits(table: dict[str, Any]) -> Traits:
+    valid = Traits.__struct_encode_fields__
+    table = {key.replace("_", "-"): value for key, value in table.items()}
+    for key in table.keys() - set(valid):
+        raise unknown("[tool.forkwatch] key", key, valid)
+    readers: dict[str, Any] = {
+        "params": lambda params: {name: as_texts(values) for name, values in params.items()},
+        "env": lambda variables: {name: as_text(value) for name, value in variables.items()},
+        "metrics": as_texts,
+        "needs": as_texts,
+        "margin": parse_share,
+        "timeout": parse_duration,
+    }
+    return msgspec.convert({key: readers[key](v) if key in readers else v for key, v in table.items()}, Traits)

@@ -1,0 +1,132 @@
+"""Single values, as people type them on a command line or in a matrix file."""
+
+import datetime
+import math
+import os
+import re
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import InvalidName, canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from forkwatch.model.errors import BadInput
+
+LATEST = "latest"
+_UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def parse_day(value: object) -> str:
+    if isinstance(value, datetime.date):
+        return value.isoformat()[:10]
+    text = str(value).strip()
+    if text.lower() == "today":
+        return datetime.datetime.now(datetime.UTC).date().isoformat()
+    from dateutil import parser
+
+    try:
+        # Two defaults reveal a missing day, month or year; two orders reveal 03/04/2022.
+        orders = (False,) if re.match(r"\d{4}", text) else (False, True)
+        defaults = (datetime.datetime(2001, 1, 1), datetime.datetime(2004, 3, 3))
+        moments = [parser.parse(text, dayfirst=order, default=default) for order in orders for default in defaults]
+        days = {(moment.astimezone(datetime.UTC) if moment.tzinfo else moment).date() for moment in moments}
+    except (ValueError, ArithmeticError):
+        raise BadInput(f"{text!r} is not a date. Write it as YYYY-MM-DD.") from None
+    if len(days) > 1 or not re.search(r"\d{4}", text):
+        raise BadInput(f"the date {text!r} could mean more than one day. Write it as YYYY-MM-DD.")
+    if not 2000 <= (day := days.pop()).year < 3000:
+        raise BadInput(f"the date {text!r} is in the year {day.year}. Write it as YYYY-MM-DD.")
+    return day.isoformat()
+
+
+def parse_duration(value: object) -> float:
+    text = str(value).strip().lower()
+    parts = re.findall(r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]*)\s*", text)
+    if "".join(number + unit for number, unit in parts) == text.replace(" ", "") and all(u in _UNITS for _, u in parts):
+        seconds = sum(float(number) * _UNITS[unit] for number, unit in parts)
+        if seconds > 0 and math.isfinite(seconds) and (len(parts) == 1 or all(unit for _, unit in parts)):
+            return float(seconds)
+    raise BadInput(f"{text!r} is not a duration. Give positive seconds, or something like 90s, 10m or 1h30m.")
+
+
+def parse_count(value: object) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text := str(value).strip()) or int(text) < 1:
+        raise BadInput(f"{text!r} is not a whole number of at least 1.")
+    return int(text)
+
+
+def parse_share(value: object) -> float:
+    try:
+        if 0 < (share := float(str(value))) < 1:
+            return share
+    except ValueError:
+        pass
+    raise BadInput(f"{value!r} is not a number between 0 and 1, such as 0.1.")
+
+
+def package_name(text: str) -> str:
+    try:
+        return canonicalize_name(text.strip(), validate=True)
+    except InvalidName:
+        raise BadInput(f"{text!r} is not a package name.") from None
+
+
+def looks_like_path(text: str) -> bool:
+    return "://" not in text and (text.startswith((".", "~")) or "/" in text or text.endswith((".whl", ".tar.gz")))
+
+
+def existing_path(text: str, base: Path, what: str) -> str:
+    # Not resolved: a virtual environment's interpreter is a link that must keep its place.
+    path = os.path.abspath(base / os.path.expanduser(text))
+    if not os.path.exists(path):
+        raise BadInput(f"the {what} {text} does not exist. Check the path.")
+    return path
+
+
+def parse_requirement(text: str, base: Path) -> str:
+    """A normalised requirement, or the absolute path of a local folder or wheel."""
+    if looks_like_path(text := text.strip()):
+        return existing_path(text, base, "package")
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        raise BadInput(f"{text!r} is not a requirement. Write it as torch, torch==1.12.1 or ./folder.") from None
+    requirement.name = canonicalize_name(requirement.name)
+    return str(requirement)
+
+
+def requirement_name(requirement: str) -> str | None:
+    return None if requirement.startswith("/") else canonicalize_name(Requirement(requirement).name)
+
+
+def is_range(text: str) -> bool:
+    return text.startswith(("<", ">", "=", "!", "~="))
+
+
+def parse_version(text: str, base: Path) -> str:
+    """One value of a package axis: a version, `latest`, a range, or a local folder or wheel."""
+    text = text.strip()
+    try:
+        if is_range(text):
+            return str(SpecifierSet(text))
+        if looks_like_path(text):
+            return existing_path(text, base, "package")
+        return LATEST if text.lower() == LATEST else str(Version(text))
+    except (InvalidVersion, InvalidSpecifier):
+        raise BadInput(f"{text!r} is not a version. Give 1.7.0, latest, a range such as >=1.6,<1.8, or a path.") from None
+
+
+def parse_python(text: str, base: Path) -> str:
+    if "/" in (text := text.strip()):
+        path = existing_path(text, base, "interpreter")
+        return existing_path(f"{path}/bin/python", base, "interpreter") if os.path.isdir(path) else path
+    if match := re.fullmatch(r"(?:python|py)?\s*(\d+\.\d+(?:\.\d+(?:(?:a|b|rc)\d+)?)?)", text.lower()):
+        return match[1]
+    raise BadInput(f"{text!r} is not a Python. Give a version such as 3.12 or 3.12.10, or an interpreter's path.")
+
+
+def parse_variable_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.-]*", text):
+        raise BadInput(f"{text!r} is not a valid name. Use letters, digits and _, as in NAME=VALUE.")
+    return text

@@ -1,0 +1,168 @@
+"""How numbers, findings and comparisons read. The terminal, Markdown, JUnit and the dashboard all use these words."""
+
+import re
+from collections.abc import Iterable
+
+from forkwatch.model.metrics import FAILURE_RATE, HANG_RATE
+from forkwatch.model.records import Cell, axis_value
+from forkwatch.model.summary import Arm, CellResult, Comparison, Finding, Rate, Summary
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_RATE_NAMES = {HANG_RATE: "hangs", FAILURE_RATE: "failures"}
+
+
+def visible(text: object) -> str:
+    """A script's words stay words: control characters are spelt out, not obeyed."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def seconds(value: float) -> str:
+    if value >= 120:
+        return f"{value / 60:.0f} min"
+    return f"{value:.3g} s" if value >= 0.9995 else f"{value * 1000:.3g} ms"
+
+
+def size(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB" if count >= 1e6 else "under 1 MB"
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}" if 0 < share < 0.01 else f"{share:.0%}"
+
+
+def interval(rate: Rate) -> str:
+    if not rate.count:
+        return f"rules out more than {percent(rate.high)}"
+    return f"{percent(rate.low)[:-1]}–{percent(rate.high)}"
+
+
+def rate_text(rate: Rate) -> str:
+    return f"{rate.count}/{rate.trials} ({interval(rate)})" if rate.trials else "not measured"
+
+
+def fact_text(value: object) -> str:
+    return ("yes" if value else "no") if isinstance(value, bool) else str(value)
+
+
+def arm_text(arm: Arm) -> str:
+    if arm.rate:
+        return f"{arm.rate.count}/{arm.rate.trials}"
+    if arm.fact:
+        return ("at least " if arm.fact.partial else "") + " or ".join(map(fact_text, arm.fact.values))
+    return seconds(arm.timing.median) if arm.timing else "none"
+
+
+def metric_name(metric: str) -> str:
+    kind, _, name = metric.partition(":")
+    return _RATE_NAMES.get(metric) or (f"{name} time" if kind == "step" else name.replace("_", " "))
+
+
+def numbers(item: Finding | Comparison) -> str:
+    first, second = item.arms
+    text = f"{metric_name(item.metric)} {arm_text(first)} → {arm_text(second)}"
+    if second.rate and second.rate.trials:
+        text += f" ({interval(second.rate)})"
+    if first.timing and second.timing and first.timing.median and second.timing.median:
+        ratio = second.timing.median / first.timing.median
+        text += f" ({ratio:,.2f}×)" if ratio < 10 else f" ({ratio:,.0f}×)"
+    return text
+
+
+def step_along(axis: str, before: str, after: str) -> str:
+    return f"{axis_value(axis, before)} → {after}"
+
+
+def varying_axes(cells: Iterable[Cell]) -> list[str]:
+    seen: dict[str, set[str]] = {}
+    for cell in cells:
+        for axis, value in cell.at.items():
+            seen.setdefault(axis, set()).add(value)
+    return [axis for axis, values in seen.items() if len(values) > 1]
+
+
+def subject(summary: Summary, item: Finding | Comparison) -> str:
+    """The scenario, whatever else places these cells among their block's, and the step between them."""
+    first, second = map(summary.cell, item.cells)
+    others = varying_axes(cell for cell in summary.cells if (cell.block, cell.scenario) == (first.block, first.scenario))
+    place = [axis_value(axis, first.at[axis]) for axis in others if axis != item.axis and axis in first.at]
+    ends = (item.before, item.after) if isinstance(item, Finding) else (first.at[item.axis], second.at[item.axis])
+    return " · ".join([", ".join([second.scenario, *place]), step_along(item.axis, *ends)])
+
+
+def standing(finding: Finding) -> str:
+    return "the control" if finding.control else "known" if finding.known else "gated" if finding.gated else ""
+
+
+def headline(summary: Summary, finding: Finding) -> str:
+    return f"{subject(summary, finding)} · {numbers(finding)}"
+
+
+def fork_change(first: CellResult, second: CellResult, after: str) -> str | None:
+    new = [site.rpartition(" ")[2] for site in second.fork_sites if site not in first.fork_sites]
+    before, now = first.facts.get("forks"), second.facts.get("forks")
+    if new and isinstance(now, int) and isinstance(before, int) and now > before:
+        return f"New in {after}: {plural(now - before, 'fork')} in {', '.join(dict.fromkeys(new))}."
+    return None
+
+
+def differences(finding: Finding, most: int = 6) -> str | None:
+    changes = [f"{name} {old or 'absent'} → {new or 'absent'}" for name, (old, new) in finding.differences.items()]
+    more = f", and {len(changes) - most} more" if len(changes) > most else ""
+    return f"Also differs: {', '.join(changes[:most])}{more}." if changes else None
+
+
+def details(summary: Summary, finding: Finding, *, explain: bool = True) -> list[str]:
+    """The lines under a headline. They end with the command that reproduces the finding."""
+    lines = []
+    for symptom in finding.symptoms[:2]:
+        lines += symptom.explanation.splitlines() if explain else [symptom.title]
+        seen = "new" if symptom.new else "seen before"
+        lines.append(f"Signature {symptom.signature} ({seen}), {symptom.kind}, in {plural(symptom.count, 'trial')}.")
+    first, second = map(summary.cell, finding.cells)
+    after = axis_value(finding.axis, finding.after) if finding.kind == "change" else finding.after
+    lines += filter(None, [fork_change(first, second, after), differences(finding), *finding.notes])
+    return [*lines, f"Again: {finding.again}"]
+
+
+def undecided(summary: Summary, comparison: Comparison) -> str:
+    text = f"{subject(summary, comparison)} · {numbers(comparison)}: {comparison.reason}"
+    if comparison.more_pairs:
+        cost = f", at most {seconds(comparison.more_seconds)}," if comparison.more_seconds else ""
+        text += f"; about {plural(comparison.more_pairs, 'more pair')}{cost} should decide it"
+    return text
+
+
+def tally(summary: Summary) -> str:
+    new = sum(finding.fails for finding in summary.findings)
+    known = sum(finding.known and finding.kind == "regression" for finding in summary.findings)
+    counts = {
+        "known regression": known,
+        "improvement": sum(finding.kind == "improvement" for finding in summary.findings),
+        "change": sum(finding.kind == "change" and not finding.fails for finding in summary.findings),
+        "undecided comparison": sum(comparison.verdict == "undecided" for comparison in summary.comparisons),
+        "skipped cell": sum(cell.status == "skipped" for cell in summary.cells),
+        "unavailable cell": sum(cell.status == "unavailable" for cell in summary.cells),
+    }
+    parts = [plural(new, "new regression") if new else "No new regression found"] if summary.comparisons else []
+    parts += [plural(count, noun) for noun, count in counts.items() if count]
+    bad = sum(cell.trials - cell.outcomes["ok"] for cell in summary.cells)
+    trials = f"{plural(sum(cell.trials for cell in summary.cells), 'trial')}, {bad or 'none'} not ok"
+    control = f" The control {'fired' if summary.control == 'fired' else 'was missed'}." if summary.control else ""
+    return f"{', '.join(parts)}{'; ' if parts else ''}{trials}.{control}"
+
+
+def cell_notes(cell: CellResult) -> list[str]:
+    notes = [f"{cell.scenario}: {note}" for note in cell.notes]
+    if cell.isolation == "subreaper":
+        notes.append("trials ran without namespaces, on the machine's own network and /dev/shm")
+    if cell.leftovers:
+        notes.append(f"{cell.scenario} left processes behind, which were ended: {', '.join(cell.leftovers)}")
+    if cell.start_method and cell.start_methods_used and cell.start_method not in cell.start_methods_used:
+        notes.append(f"{cell.scenario} chose {' and '.join(cell.start_methods_used)} itself, not {cell.start_method}")
+    if cell.uncounted:
+        notes.append(f"{cell.label}: {plural(cell.uncounted, 'trial')} stored but uncounted, after one that never ended")
+    return notes

@@ -1,0 +1,93 @@
+"""Findings, then a compact table, for a terminal or a log."""
+
+from rich.console import Console
+from rich.text import Text
+
+from forkwatch.findings.commands import again
+from forkwatch.model.summary import Finding, Summary
+from forkwatch.report import phrases
+
+_COLOURS = {"regression": "bold red", "improvement": "bold green", "change": "bold cyan"}
+
+
+def plain_console(*, stderr: bool = False) -> Console:
+    """Never wraps or highlights, so that commands and explanations can be copied whole."""
+    return Console(stderr=stderr, soft_wrap=True, highlight=False, markup=False, emoji=False)
+
+
+class Printer:
+    """Remembers what it has shown, so findings can appear as they are decided and not again at the end."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._shown: set[tuple[tuple[str, str], str]] = set()
+        self._explained: set[str] = set()
+
+    def line(self, text: str = "", label: str = "", style: str = "") -> None:
+        self._console.print(Text.assemble((f"{label}  " if label else "", style), phrases.visible(text)))
+
+    def findings(self, summary: Summary) -> None:
+        """Findings about one pair of cells share their details."""
+        by_pair: dict[tuple[str, str], list[Finding]] = {}
+        for finding in summary.findings:
+            if (finding.cells, finding.metric) not in self._shown:
+                self._shown.add((finding.cells, finding.metric))
+                by_pair.setdefault(finding.cells, []).append(finding)
+        for first, *rest in by_pair.values():
+            self.line(phrases.headline(summary, first) + _standing(first), first.kind.upper(), _COLOURS[first.kind])
+            signatures = {symptom.signature for symptom in first.symptoms[:2]}
+            *details, command = phrases.details(summary, first, explain=not signatures <= self._explained)
+            self._explained |= signatures
+            others = [f"{f.kind.capitalize()}: {phrases.numbers(f)}{_standing(f)}." for f in rest]
+            for text in (*details, *others, command):
+                self.line(f"  {text}")
+            self.line()
+
+    def summary(self, summary: Summary) -> None:
+        from forkwatch.report.tables import block_tables
+
+        self.findings(summary)
+        self._symptoms(summary)
+        for title, table in block_tables(summary):
+            self.line("", title, "bold")
+            widths = [max(len(name), *map(len, table[name])) for name in table.columns]
+            for row in (table.columns, *table.itertuples(index=False)):
+                self.line("  " + "  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip())
+            self.line()
+        if any(not timing.alone for cell in summary.cells for timing in cell.steps.values()):
+            self.line("Times are medians. Those with ~ ran beside other trials: they are described, never judged.")
+        self._caveats(summary)
+        self.line("", phrases.tally(summary), "bold")
+
+    def _symptoms(self, summary: Summary) -> None:
+        """Hangs and failures that no finding has explained, as when there is only one cell."""
+        for cell in summary.cells:
+            for label, symptoms in (("HANG", cell.hangs), ("FAILURE", cell.failures)):
+                for symptom in (symptom for symptom in symptoms[:3] if symptom.signature not in self._explained):
+                    self._explained.add(symptom.signature)
+                    counts = f"{symptom.count}/{cell.trials}, {symptom.kind}, signature {symptom.signature}"
+                    self.line(f"{cell.label} · {counts}{' (new)' if symptom.new else ''}", label, "bold red")
+                    for text in (*symptom.explanation.splitlines(), f"Again: {again(cell)}"):
+                        self.line(f"  {text}")
+                    self.line()
+
+    def _caveats(self, summary: Summary) -> None:
+        for comparison in summary.comparisons:
+            if comparison.verdict == "undecided":
+                self.line(phrases.undecided(summary, comparison), "UNDECIDED", "yellow")
+        skipped: dict[tuple[str, str | None], int] = {}
+        for cell in summary.cells:
+            if cell.status == "skipped":
+                skipped[cell.scenario, cell.reason] = skipped.get((cell.scenario, cell.reason), 0) + 1
+        for (scenario, reason), count in skipped.items():
+            self.line(f"{scenario}, {phrases.plural(count, 'cell')}: {reason}", "SKIPPED", "yellow")
+        for note in dict.fromkeys(note for cell in summary.cells for note in phrases.cell_notes(cell)):
+            self.line(note, "NOTE", "yellow")
+        for warning in summary.warnings:
+            self.line(warning, "WARNING", "yellow")
+        for problem in summary.problems:
+            self.line(problem, "NOT MEASURED", "bold yellow")
+
+
+def _standing(finding: Finding) -> str:
+    return f" [{text}]" if (text := phrases.standing(finding)) else ""

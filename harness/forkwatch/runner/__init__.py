@@ -1,0 +1,1 @@
+"""Composes the other layers into runs."""

@@ -1,0 +1,204 @@
+"""Which trials a set of connected cells still needs, and in what order."""
+
+import random
+import time
+from collections import Counter, deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from forkwatch.findings import rules
+from forkwatch.model.planning import Job, Plan
+from forkwatch.model.records import Pair, Trial
+from forkwatch.model.run import Run
+from forkwatch.stats.latency import MOST_SAMPLES
+from forkwatch.trial.execute import Watch
+
+LONE_TRIALS = 20
+_FEWEST_TRIALS = 3  # enough to see that a fact is not stable
+
+
+@dataclass(eq=False)
+class Ticket:
+    """A trial that is wanted, or under way."""
+
+    job: Job
+    number: int
+    round: int
+    solo: bool = False
+    attempts: int = 0
+    watch: Watch = field(default_factory=Watch)
+    launched: float = 0.0
+    parked_since: float | None = None
+    was_parked: bool = False
+    overlapped: bool = False
+    crowded: float = 0.0  # seconds for which it was awake while woken trials overfilled the CPU slots
+
+    @property
+    def cell(self) -> str:
+        return self.job.cell.id
+
+
+def connected(plan: Plan) -> list[Plan]:
+    """Splits a plan wherever no comparison crosses. Controls come first, and the rest keep their order."""
+    leader = {job.cell.id: job.cell.id for job in plan.jobs}
+
+    def find(cell: str) -> str:
+        while leader[cell] != cell:
+            cell = leader[cell]
+        return cell
+
+    for pair in plan.pairs:
+        leader[find(pair.cells[1])] = find(pair.cells[0])
+    parts: dict[str, tuple[list[Job], list[Pair]]] = {}
+    for job in plan.jobs:
+        parts.setdefault(find(job.cell.id), ([], []))[0].append(job)
+    for pair in plan.pairs:
+        parts[find(pair.cells[0])][1].append(pair)
+    plans = [Plan(tuple(jobs), tuple(pairs)) for jobs, pairs in parts.values()]
+    return sorted(plans, key=lambda part: not any(pair.is_control() for pair in part.pairs))
+
+
+class Group:
+    """Hands out trials in rounds: one for each cell that still needs any, shuffled, so arms share the load."""
+
+    def __init__(self, plan: Plan, run: Run, shuffle: random.Random) -> None:
+        self.jobs = {job.cell.id: job for job in plan.jobs}
+        self.pairs, self._run, self._shuffle = plan.pairs, run, shuffle
+        self.flying: list[Ticket] = []
+        self.may_park = True
+        self._queue: deque[Ticket] = deque()
+        self._issued: Counter[str] = Counter()
+        self._issued_solo: Counter[str] = Counter()
+        self._longest_ok: dict[str, float] = {}
+        self._troubled: set[str] = set()
+        self._round = self._landings = 0
+        self._idle_at: object = None
+        for job in plan.jobs:
+            self._take_over(job, run.trials.get(job.cell.id, {}))
+
+    def _take_over(self, job: Job, stored: dict[int, Trial]) -> None:
+        """Carries on from stored trials, first filling the gaps that an interruption left."""
+        round = 0
+        self._issued[job.cell.id] = max(stored, default=0)
+        for number in range(self._issued[job.cell.id] + 1):
+            if number in stored:
+                round = stored[number].round
+                self._learn(stored[number])
+            else:
+                self._queue.append(Ticket(job, number, round := round + bool(number)))
+        self._round = max(self._round, round)
+
+    def _learn(self, trial: Trial) -> None:
+        if trial.outcome == "ok":
+            self._longest_ok[trial.cell] = max(self._longest_ok.get(trial.cell, 0.0), trial.seconds)
+        elif trial.outcome == "hang":
+            self._troubled.add(trial.cell)
+
+    def _is_live(self, cell: str) -> bool:
+        return self._run.cells[cell].status == "measured"
+
+    def expected_seconds(self, cell: str) -> float:
+        return self._longest_ok.get(cell, 0.0)
+
+    def is_suspect(self, ticket: Ticket) -> bool:
+        """Idle for longer than a healthy trial would explain, so no timed trial should wait for it."""
+        unknown = 10.0 if ticket.job.trials else max([2.0, *(2 * seconds for seconds in self._longest_ok.values())])
+        patience = max(1.0, 2 * self._longest_ok[ticket.cell]) if ticket.cell in self._longest_ok else unknown
+        return ticket.parked_since is not None and time.monotonic() - ticket.parked_since > patience
+
+    def peek(self, ready: Iterable[str]) -> Ticket | None:
+        """The next trial, if one can start now. `ready` holds the cells whose environments are built."""
+        while self._queue and not self._is_live(self._queue[0].cell):
+            self._queue.popleft()
+        if not self._queue:
+            state = (self._landings, [(t.parked_since is None, self.is_suspect(t)) for t in self.flying])
+            if state != self._idle_at:
+                self._queue.extend(self._next_round())
+                self._idle_at = None if self._queue else state
+        return self._queue[0] if self._queue and self._queue[0].cell in ready else None
+
+    def launch(self) -> None:
+        self.flying.append(self._queue.popleft())
+
+    def land(self, ticket: Ticket, trial: Trial | None) -> None:
+        self.flying.remove(ticket)
+        self._landings += 1
+        if trial:
+            self._learn(trial)
+
+    def retry(self, ticket: Ticket) -> None:
+        self._queue.appendleft(Ticket(ticket.job, ticket.number, ticket.round, ticket.solo, ticket.attempts + 1))
+
+    def is_finished(self) -> bool:
+        return not self.flying and self.peek(self.jobs) is None
+
+    def _next_round(self) -> list[Ticket]:
+        pairs = [pair for pair in self.pairs if all(map(self._is_live, pair.cells))]
+        compared = {cell for pair in pairs for cell in pair.cells}
+        live = [cell for cell in self.jobs if self._is_live(cell) and self._issued[cell] < self._cap(cell, compared)]
+        may_time = any(map(rules.judges_times, pairs)) or any(job.timed for job in self.jobs.values())
+        awaited = [t for t in self.flying if t.number == 0 or t.solo]
+        if not live or any(not self.is_suspect(t) if may_time else t.parked_since is None for t in awaited):
+            return []
+        timed = set() if any(map(self.is_suspect, self.flying)) else self._cells_to_time(pairs, live, compared)
+        wanted = {cell for cell in live if self._wants_trials_regardless(cell, compared)} | timed
+        for pair in pairs:
+            if not wanted >= set(pair.cells) and not self.jobs[pair.cells[0]].trials and self._rates_are_open(pair):
+                wanted.update(pair.cells)
+        cells = [cell for cell in live if cell in wanted]
+        self._shuffle.shuffle(cells)
+        self._round += bool(cells)
+        self._issued.update(cells)
+        self._issued_solo.update(timed)
+        return [
+            Ticket(job, self._issued[cell], self._issued[cell] if job.trials else self._round, solo=bool(timed))
+            for cell, job in ((cell, self.jobs[cell]) for cell in cells)
+        ]
+
+    def _cap(self, cell: str, compared: set[str]) -> float:
+        job = self.jobs[cell]
+        return job.trials or (float("inf") if cell in compared else min(LONE_TRIALS, job.max_trials))
+
+    def _wants_trials_regardless(self, cell: str, compared: set[str]) -> bool:
+        job = self.jobs[cell]
+        return bool(job.trials) or cell not in compared or self._issued[cell] < min(_FEWEST_TRIALS, job.max_trials)
+
+    def _cells_to_time(self, pairs: Sequence[Pair], live: list[str], compared: set[str]) -> set[str]:
+        """A cell that hangs is not timed: alone, each hang would hold the machine for a whole deadline."""
+        fit = {cell for cell in live if cell not in self._troubled and self._issued_solo[cell] < 2 * MOST_SAMPLES}
+        timed = {cell for cell in fit if self.jobs[cell].timed and (self.jobs[cell].trials or cell not in compared)}
+        for pair in pairs:
+            if rules.judges_times(pair) and fit >= set(pair.cells) and not timed >= set(pair.cells):
+                first, second = (self._run.counted(cell) for cell in pair.cells)
+                if rules.times_are_open(pair, first, second) or not (first or second or self._issued[pair.cells[0]]):
+                    timed.update(pair.cells)
+        return timed
+
+    def _rates_are_open(self, pair: Pair) -> bool:
+        cap = rules.CONTROL_PAIRS if pair.is_control() else self.jobs[pair.cells[0]].max_trials
+        first, second = (self._hoped_for(cell) for cell in pair.cells)
+        rounds = [{t.round for t in (*arm, *self._flying_in(cell))} for arm, cell in zip((first, second), pair.cells, strict=True)]
+        return len(rounds[0] & rounds[1]) < cap and rules.rates_are_open(pair, first, second)
+
+    def _flying_in(self, cell: str) -> list[Ticket]:
+        return [ticket for ticket in self.flying if ticket.cell == cell and ticket.number]
+
+    def _hoped_for(self, cell: str) -> list[Trial]:
+        """The finished trials, and a guess that the parked ones hang. If it proves wrong, more are launched then."""
+        signature = self.pairs[0].signature
+        guesses = [
+            Trial(cell=cell, number=t.number, round=t.round, outcome="hang", seconds=0, signature=signature)
+            for t in self._flying_in(cell)
+            if t.parked_since is not None
+        ]
+        finished = [trial for trial in self._run.trials.get(cell, {}).values() if trial.number]
+        return sorted([*finished, *guesses], key=lambda trial: trial.number)
+
+    def trials_left(self) -> dict[str, int]:
+        """A rough count, for the progress line."""
+        typical = round(3.1 / min(pair.margin for pair in self.pairs)) + 2 if self.pairs else LONE_TRIALS
+        return {
+            cell: max(1, (job.trials or min(typical, job.max_trials)) + 1 - len(self._run.trials.get(cell, ())))
+            for cell, job in self.jobs.items()
+            if self._is_live(cell)
+        }

@@ -1,0 +1,1 @@
+"""The built-in scenarios: plain scripts, written as a user's would be. The harness never imports them."""

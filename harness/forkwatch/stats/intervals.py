@@ -1,0 +1,18 @@
+"""95% intervals for a rate. scipy is imported late, because it costs more than a short trial."""
+
+
+def exact_interval(count: int, trials: int) -> tuple[float, float]:
+    """Clopper and Pearson's interval."""
+    from scipy.special import betaincinv
+
+    low = float(betaincinv(count, trials - count + 1, 0.025)) if count else 0.0
+    high = float(betaincinv(count + 1, trials - count, 0.975)) if count < trials else 1.0
+    return low, high
+
+
+def jeffreys_interval(count: int, trials: int) -> tuple[float, float]:
+    """A narrower interval, for asv: it calls two values different only if their intervals do not overlap."""
+    from scipy.special import betaincinv
+
+    low, high = (float(betaincinv(count + 0.5, trials - count + 0.5, tail)) for tail in (0.025, 0.975))
+    return low if count else 0.0, high if count < trials else 1.0

@@ -1,0 +1,140 @@
+"""Writes one run's folder as things happen. A line or a file, once written, is never changed."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from forkwatch.model.errors import BadInput, CannotMeasure
+from forkwatch.model.evidence import Account, Fork
+from forkwatch.model.locks import lock_name
+from forkwatch.model.records import Cell, Header, Pair, Trial
+from forkwatch.model.run import Run
+from forkwatch.model.summary import Summary
+from forkwatch.store.privacy import Scrubber
+
+ACCOUNTS_PER_SIGNATURE = 3
+
+T = TypeVar("T")
+
+
+class StoreFull(CannotMeasure):
+    pass
+
+
+def check_writable(results: Path) -> None:
+    """Fails before any work is done, and creates nothing."""
+    nearest = next(path for path in (results.absolute(), *results.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        cause = "is read-only" if nearest.is_dir() else "is not a folder"
+        raise BadInput(f"cannot write results to {results}: {nearest} {cause}. Choose another with --results.")
+
+
+class RunWriter:
+    """Keeps `run` equal to what reading the folder would give, so verdicts rest on scrubbed records only."""
+
+    def __init__(self, folder: Path, run: Run, scrubber: Scrubber) -> None:
+        self.folder, self.run, self._scrubber = folder, run, scrubber
+        self._claim = os.open(folder / "run.json", os.O_RDONLY)
+        try:
+            fcntl.flock(self._claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(self._claim)
+            raise BadInput(f"the run {folder.name} is still going on in another process. Wait for it.") from None
+
+    @classmethod
+    def create(cls, results: Path, header: Header, scrubber: Scrubber) -> Self:
+        folder = results / header.machine.name / header.run
+        header = msgspec.structs.replace(header, inherited=scrubber.data(header.inherited))
+        draft = folder.with_name(f".{folder.name}")
+        try:
+            draft.mkdir(parents=True)
+            (draft / "run.json").write_bytes(msgspec.json.format(msgspec.json.encode(header), indent=1) + b"\n")
+            draft.rename(folder)
+        except OSError as error:
+            shutil.rmtree(draft, ignore_errors=True)
+            raise BadInput(f"cannot write results to {results}: {error.strerror}. Choose another with --results.") from None
+        return cls(folder, Run(header), scrubber)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._claim)
+
+    def _scrubbed(self, record: T, *fields: str) -> T:
+        """Only free text is scrubbed: a variable that happens to equal a version or an id must not damage it."""
+        data = msgspec.to_builtins(record)
+        data |= {name: self._scrubber.data(data[name]) for name in fields if name in data}
+        return msgspec.convert(data, type(record))
+
+    def add_cell(self, cell: Cell) -> None:
+        """A cell may be written again as more is learnt; its last line stands."""
+        cell = self._scrubbed(cell, "args", "asked", "params", "variables", "reason", "notes")
+        cell.at = {axis: self._scrubber.text(value) if ":" in axis else value for axis, value in cell.at.items()}
+        if self.run.cells.get(cell.id) != cell:
+            self._append("cells.jsonl", cell)
+            self.run.cells[cell.id] = cell
+
+    def add_pair(self, pair: Pair) -> None:
+        if pair not in self.run.pairs:
+            self._append("pairs.jsonl", pair)
+            self.run.pairs.append(pair)
+
+    def add_trial(self, trial: Trial) -> None:
+        trial = self._scrubbed(trial, "facts", "leftovers", "steps", "step")
+        self._append("trials.jsonl", trial)
+        self.run.add(trial)
+
+    def add_lock(self, text: str) -> str:
+        if (name := lock_name(text)) not in self.run.locks:
+            self._write(f"locks/{name}.txt", text.encode())
+            self.run.locks[name] = text
+        return name
+
+    def add_audit(self, cell: str, forks: list[Fork]) -> None:
+        record = self._scrubber.data(msgspec.to_builtins(forks))
+        self._append("audits.jsonl", {"cell": cell, "forks": record})
+        self.run.audits[cell] = msgspec.convert(record, list[Fork])
+
+    def add_account(self, account: Account) -> None:
+        kept = self.run.accounts.setdefault(account.signature, [])
+        if len(kept) < ACCOUNTS_PER_SIGNATURE:
+            account = self._scrubbed(account, "title", "explanation", "chain", "diagnosis", "snapshot")
+            self._write(f"evidence/{account.signature}-{len(kept) + 1}.json", msgspec.json.encode(account) + b"\n")
+            kept.append(account)
+
+    def finish(self, summary: Summary) -> None:
+        """A run with no summary was cut short, and can be resumed."""
+        self._write("summary.json", msgspec.json.format(msgspec.json.encode(summary), indent=1) + b"\n")
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StoreFull(
+                f"cannot write to {self.folder}: {error.strerror}. The trials so far are kept. "
+                "Make room, then repeat the command with --resume."
+            ) from None
+
+    def _append(self, name: str, record: Any) -> None:
+        with self._writing(), open(self.folder / name, "a+b") as file:
+            end = file.seek(0, os.SEEK_END)
+            if end and os.pread(file.fileno(), 1, end - 1) != b"\n":
+                # A kill or a full disk tore the last line. It never was a record, so dropping it rewrites none.
+                file.seek(0)
+                file.truncate(file.read().rfind(b"\n") + 1)
+            file.write(msgspec.json.encode(record) + b"\n")
+
+    def _write(self, name: str, data: bytes) -> None:
+        path = self.folder / name
+        with self._writing():
+            path.parent.mkdir(exist_ok=True)
+            (draft := path.with_name(f".{path.name}")).write_bytes(data)
+            draft.replace(path)

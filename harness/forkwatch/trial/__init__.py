@@ -1,0 +1,1 @@
+"""The sandbox and its deadlines: one cell gives one outcome."""

@@ -1,0 +1,110 @@
+"""Follows the file that the probe appends to, from every process of a trial."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from forkwatch.evidence.frames import python_frame
+from forkwatch.model.evidence import Fork, Frame, Rendezvous
+
+_MOST_KEPT = 200
+_MOST_READ_AT_ONCE = 1 << 20
+
+
+class OpenStep(NamedTuple):
+    name: str
+    pid: int
+    began: float
+    due: float
+
+
+def _frame(site: list[Any]) -> Frame:
+    return python_frame(str(site[0]), int(site[1]), str(site[2]))
+
+
+class Events:
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
+        self._unread = b""
+        self._timed: set[tuple[int, str]] = set()
+        self._cuda: dict[Frame, bool] = {}
+        self.size = 0
+        self.open: dict[tuple[int, int], OpenStep] = {}
+        self.overrun: OpenStep | None = None
+        self.steps: dict[str, float] = {}
+        self.facts: dict[str, Any] = {}
+        self.methods: set[str] = set()
+        self.forks: list[Fork] = []
+        self.fork_count = 0
+        self.ranks: dict[int, Rendezvous] = {}
+        self.skipped: str | None = None
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    def catch_up(self) -> None:
+        # Stops at the present end, or a script that writes events for ever would keep us from its deadline.
+        end = os.fstat(self._descriptor).st_size
+        while self.size < end and (data := os.read(self._descriptor, _MOST_READ_AT_ONCE)):
+            self.size += len(data)
+            *lines, self._unread = (self._unread + data).split(b"\n")
+            for line in lines:
+                # The file is open to the script, so a line may be anything.
+                with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, msgspec.DecodeError):
+                    event = msgspec.json.decode(line)
+                    getattr(self, f"_on_{event['event']}")(event)
+
+    def _on_begin(self, event: dict[str, Any]) -> None:
+        began = float(event["at"])
+        due = began + float(event["deadline"] or "inf")
+        self.open[event["pid"], event["key"]] = OpenStep(str(event["name"]), event["pid"], began, due)
+
+    def _on_end(self, event: dict[str, Any]) -> None:
+        step = self.open.pop((event["pid"], event["key"]))
+        if event["at"] > step.due:
+            self.overrun = self.overrun or step
+        elif event["seconds"] is not None and (step.pid, step.name) not in self._timed:
+            # Latency is a first call. Where several processes make one, the slowest sets the pace.
+            self._timed.add((step.pid, step.name))
+            if step.name in self.steps or len(self.steps) < _MOST_KEPT:
+                self.steps[step.name] = round(max(self.steps.get(step.name, 0.0), float(event["seconds"])), 7)
+
+    def _on_fact(self, event: dict[str, Any]) -> None:
+        name, value = str(event["name"]), event["value"]
+        if name in self.facts or len(self.facts) < _MOST_KEPT:
+            self.facts[name] = value if len(text := str(value)) <= 1000 else text[:1000] + "…"
+
+    def _on_skip(self, event: dict[str, Any]) -> None:
+        self.skipped = str(event["reason"])[:500]
+
+    def _on_method(self, event: dict[str, Any]) -> None:
+        self.methods.add(str(event["method"]))
+
+    def _on_fork(self, event: dict[str, Any]) -> None:
+        self.fork_count += 1
+        if "method" in event:
+            self._on_method(event)
+        site = _frame(event["site"])
+        if len(self.forks) == 2 * _MOST_KEPT:
+            del self.forks[_MOST_KEPT]  # the first forks and the latest both matter
+        self.forks.append(
+            Fork(
+                pid=int(event["pid"]),
+                site=site,
+                at=round(float(event["at"]), 3),
+                threads=max(int(event.get("threads", 1)), len(event.get("others", ())) + 1),
+                others=[_frame(other) for other in event.get("others", ())],
+                native={str(library): int(count) for library, count in event.get("native", {}).items()},
+                handlers={str(name): _frame(handler) for name, handler in event.get("handlers", {}).items()},
+                cuda=self._cuda.get(site),
+            )
+        )
+
+    def _on_cuda(self, event: dict[str, Any]) -> None:
+        site = _frame(event["site"])
+        self._cuda[site] = bool(event["touched"])
+        if fork := next((fork for fork in reversed(self.forks) if fork.site == site), None):
+            fork.cuda = self._cuda[site]

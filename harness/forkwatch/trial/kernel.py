@@ -1,0 +1,62 @@
+"""The kernel calls that contain a trial, each named for its effect."""
+
+import ctypes
+import fcntl
+import os
+import signal
+import socket
+import struct
+
+_NEW_MOUNTS, _NEW_USER, _NEW_PIDS, _NEW_NETWORK = 0x20000, 0x10000000, 0x20000000, 0x40000000
+_NOSUID, _NODEV, _NOEXEC, _RECURSIVE, _PRIVATE = 2, 4, 8, 0x4000, 0x40000
+_SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
+_SET_INTERFACE_FLAGS, _UP_LOOPBACK_RUNNING = 0x8914, 0x49
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _call(name: str, *arguments: object) -> None:
+    if getattr(_libc, name)(*arguments) != 0:
+        code = ctypes.get_errno()
+        raise OSError(code, f"{name}: {os.strerror(code)}")
+
+
+def enter_namespaces(*, network: bool) -> None:
+    """The next child is PID 1 of a new namespace. Without privileges this goes through a user namespace."""
+    flags = _NEW_MOUNTS | _NEW_PIDS | (_NEW_NETWORK if network else 0)
+    try:
+        _call("unshare", flags)
+    except PermissionError:
+        user, group = os.geteuid(), os.getegid()
+        _call("unshare", flags | _NEW_USER)
+        for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
+            with open(f"/proc/self/{name}", "w") as file:
+                file.write(text)
+
+
+def mount_private_folders() -> None:
+    _call("mount", None, b"/", None, ctypes.c_ulong(_RECURSIVE | _PRIVATE), None)
+    _call("mount", b"proc", b"/proc", b"proc", ctypes.c_ulong(_NOSUID | _NODEV | _NOEXEC), None)
+    _call("mount", b"shm", b"/dev/shm", b"tmpfs", ctypes.c_ulong(_NOSUID | _NODEV), b"mode=1777")
+
+
+def bring_up_loopback() -> None:
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+        fcntl.ioctl(handle, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP_LOOPBACK_RUNNING))
+
+
+def adopt_orphans() -> None:
+    _call("prctl", _SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    _call("prctl", _SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
+
+
+def offer_to_oom_killer(pid: int) -> None:
+    """When memory runs out, the kernel should take the trial and spare the harness."""
+    try:
+        with open(f"/proc/{pid}/oom_score_adj", "w") as file:
+            file.write("1000")
+    except OSError:
+        pass  # already gone, or /proc is read-only

@@ -1,0 +1,52 @@
+"""What this machine, or the container on it, lets us use, and whether it is in trouble."""
+
+import contextlib
+import math
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+def _settings(root: Path, controller: str, *names: str) -> Iterator[list[str]]:
+    """The words of these files in our control group and in each one above it, for either cgroup version."""
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controllers and controller not in controllers.split(","):
+                continue
+            for group in (Path(path), *Path(path).parents):
+                with contextlib.suppress(OSError):
+                    folder = root / controllers / group.relative_to("/")
+                    yield [word for name in names for word in (folder / name).read_text().split()]
+
+
+def usable_cores(root: Path = _CGROUPS) -> int:
+    cores = len(os.sched_getaffinity(0))
+    for names in (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us")):
+        for quota, period in _settings(root, "cpu", *names):
+            if quota.isdigit():
+                cores = min(cores, math.ceil(int(quota) / int(period)))
+    return max(1, cores)
+
+
+def usable_memory(root: Path = _CGROUPS) -> int:
+    limits = [words[0] for name in ("memory.max", "memory.limit_in_bytes") for words in _settings(root, "memory", name)]
+    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def oom_kills() -> int:
+    """How many processes the kernel has killed for lack of memory since it booted."""
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        return int(Path("/proc/vmstat").read_bytes().partition(b"\noom_kill ")[2].split(None, 1)[0])
+    return 0
+
+
+def disk_is_full(folder: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return shutil.disk_usage(folder).free < 64 * 1024
+    return False

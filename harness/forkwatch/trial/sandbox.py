@@ -1,0 +1,171 @@
+"""The harness's side of the keeper: starts commands in containment, and learns how they end."""
+
+import contextlib
+import json
+import os
+import select
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+from forkwatch.model.errors import CannotMeasure
+
+_TAIL = 16 * 1024
+_TEARDOWN_SECONDS = 30
+# Ray adds about 70 bytes to the temp folder, and a socket's whole path must fit in 107.
+_LONGEST_TEMP_FOLDER = 16
+
+
+def require_linux() -> None:
+    if sys.platform != "linux":
+        raise CannotMeasure("trials need Linux (WSL 2 counts). `compare` and `report` work here on stored results.")
+
+
+class Contained:
+    """A running command. `news` gathers what its keeper has said; `tail` is the end of its output."""
+
+    def __init__(self, keeper: socket.socket, output: int) -> None:
+        self._keeper, self._output = keeper, output
+        self._poller = select.poll()
+        self._poller.register(keeper, select.POLLIN)
+        self._poller.register(output, select.POLLIN)
+        self._unread = b""
+        self.news: dict[str, Any] = {}
+        self.tail = b""
+        self.printed = 0
+
+    def listen(self, seconds: float) -> None:
+        """Waits at most this long for output or news, and takes in what there is."""
+        for descriptor, _ in self._poller.poll(max(0.0, seconds) * 1000):
+            if descriptor == self._output:
+                self._read_output()
+            else:
+                self._read_news()
+
+    def _read_output(self) -> None:
+        if data := os.read(self._output, 1 << 16):
+            self.printed += len(data)
+            self.tail = (self.tail + data[-_TAIL:])[-_TAIL:]
+        else:
+            self._poller.unregister(self._output)
+
+    def _read_news(self) -> None:
+        try:
+            data = self._keeper.recv(1 << 16)
+        except ConnectionError:
+            data = b""
+        if not data:
+            self._poller.unregister(self._keeper)
+            if "ended" not in self.news:
+                self.news.update(fault="the trial's keeper was killed from outside", ended=True)
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        for line in lines:
+            self.news.update(json.loads(line))
+
+    def stop(self) -> None:
+        """Kills whatever still runs, and waits until it is gone."""
+        if "exit" not in self.news and "ended" not in self.news:
+            with contextlib.suppress(OSError):
+                self._keeper.shutdown(socket.SHUT_WR)
+        patience = time.monotonic() + _TEARDOWN_SECONDS
+        while "ended" not in self.news and time.monotonic() < patience:
+            self.listen(0.1)
+        self.listen(0)
+
+
+class Sandbox:
+    """Use as a context manager. `refusal` says why namespaces are not in use, if they are not."""
+
+    def __init__(self) -> None:
+        require_linux()
+        self._lock = threading.Lock()
+        self._start_server()
+        self.refusal: str | None = None
+        if os.environ.get("FORKWATCH_ISOLATION") == "subreaper":
+            self.refusal = "FORKWATCH_ISOLATION=subreaper is set"
+        else:
+            self.refusal = self._try_namespaces()
+
+    @property
+    def isolation(self) -> str:
+        return "subreaper" if self.refusal else "namespaces"
+
+    def _start_server(self) -> None:
+        self._requests, theirs = socket.socketpair()
+        with theirs:
+            # In a session of its own, Ctrl-C reaches only the harness, which then decides what is kept.
+            self._server = subprocess.Popen(
+                [sys.executable, "-P", "-m", "forkwatch.trial.keeper", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+
+    def _try_namespaces(self) -> str | None:
+        with self.scratch() as scratch, self.start(["/bin/sh", "-c", ":"], {}, "/", scratch) as trial:
+            patience = time.monotonic() + _TEARDOWN_SECONDS
+            while "ended" not in trial.news and time.monotonic() < patience:
+                trial.listen(0.1)
+        return None if trial.news.get("exit") == 0 else str(trial.news.get("fault", "a test process did not end"))
+
+    @staticmethod
+    @contextlib.contextmanager
+    def scratch() -> Iterator[Path]:
+        parent = tempfile.gettempdir()
+        if len(os.fsencode(parent)) > _LONGEST_TEMP_FOLDER and os.access("/tmp", os.W_OK):
+            parent = "/tmp"
+        folder = Path(tempfile.mkdtemp(prefix="fw-", dir=parent))
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    @contextlib.contextmanager
+    def start(
+        self, command: list[str], variables: dict[str, str], folder: str, scratch: Path, *, private_network: bool = True
+    ) -> Iterator[Contained]:
+        order = {
+            "command": command,
+            "variables": variables,
+            "folder": folder,
+            "scratch": str(scratch),
+            "namespaces": self.refusal is None,
+            "private_network": private_network,
+        }
+        ours, theirs = socket.socketpair()
+        reader, writer = os.pipe()
+        try:
+            with theirs, open(writer, "wb"), self._lock:
+                if self._server.poll() is not None:
+                    self._requests.close()
+                    self._start_server()
+                socket.send_fds(self._requests, [b"t"], [theirs.fileno(), writer])
+            ours.sendall(json.dumps(order).encode() + b"\n")
+            contained = Contained(ours, reader)
+            try:
+                yield contained
+            finally:
+                contained.stop()
+        finally:
+            ours.close()
+            os.close(reader)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._requests.close()
+        try:
+            self._server.wait(5)
+        except subprocess.TimeoutExpired:
+            self._server.kill()
+            self._server.wait()

@@ -1,0 +1,81 @@
+"""The environment variables that a trial starts with."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from forkwatch.model.planning import Environment, Job
+
+# Inherited values are never stored, apart from these, which are known to change how programs start.
+INFLUENTIAL = (
+    "CUDA_VISIBLE_DEVICES",
+    "MKL_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "PL_DISABLE_FORK",
+    "PYTHONUNBUFFERED",
+    "PYTORCH_NVML_BASED_CUDA_CHECK",
+    "TOKENIZERS_PARALLELISM",
+)
+_ALLOWED_WITH_PRIVATE_HOME = (
+    "CUDA_DEVICE_ORDER",
+    "CUDA_VISIBLE_DEVICES",
+    "LANG",
+    "LC_ALL",
+    "LD_LIBRARY_PATH",
+    "NVIDIA_VISIBLE_DEVICES",
+    "OPENBLAS_CORETYPE",
+    "PATH",
+    "TZ",
+)
+# Without these, Ray reports usage and looks for a routable address, and gloo asks for the host's name.
+_STAY_ON_LOOPBACK = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
+
+
+def influential_variables() -> dict[str, str]:
+    return {name: os.environ[name] for name in INFLUENTIAL if name in os.environ}
+
+
+def trial_variables(
+    job: Job, environment: Environment, caller: Mapping[str, str], scratch: Path, probe: Path, number: int
+) -> dict[str, str]:
+    """Also makes the temp folder, and the private HOME, that the variables name."""
+    if job.scenario.traits.private_home:
+        variables = {name: caller[name] for name in _ALLOWED_WITH_PRIVATE_HOME if name in caller}
+        variables["HOME"] = str(_make_home(scratch))
+    else:
+        variables = {name: value for name, value in caller.items() if not name.startswith("FORKWATCH_")}
+    if job.cell.network != "host":
+        variables.update(_STAY_ON_LOOPBACK)
+    for name in ("PYTHONDONTWRITEBYTECODE", "PYTHONHOME", "VIRTUAL_ENV", "RAY_ADDRESS", "RAY_TMPDIR"):
+        variables.pop(name, None)
+    programs = Path(environment.executable).parent
+    if (programs.parent / "pyvenv.cfg").exists():
+        variables["VIRTUAL_ENV"] = str(programs.parent)
+    (scratch / "t").mkdir()
+    variables["TMPDIR"] = str(scratch / "t")
+    variables.update(job.scenario.traits.env)
+    variables.update(job.variables)
+    variables["PATH"] = os.pathsep.join([str(programs), variables.get("PATH", os.defpath)])
+    variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(probe), variables.get("PYTHONPATH")]))
+    variables.update({f"FORKWATCH_PARAM_{name}": value for name, value in job.cell.params.items()})
+    variables["FORKWATCH_EVENTS"] = str(scratch / "events")
+    if number == 0:
+        variables["FORKWATCH_AUDIT"] = "1"
+    if job.cell.start_method:
+        variables["FORKWATCH_START_METHOD"] = job.cell.start_method
+    return variables
+
+
+def _make_home(scratch: Path) -> Path:
+    home = scratch / "home"
+    home.mkdir()
+    # Without this file, Ray asks cloud metadata addresses even when usage reports are off.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return home

@@ -1,0 +1,71 @@
+"""Lets a scenario tell forkwatch more than its exit status.
+
+This package runs inside the environment under test, in every process of a trial: standard library only, Python
+3.7 and later. Outside a trial the calls record nothing, so a scenario still runs with plain `python`.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+from forkwatch_probe._events import emit
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+__all__ = ["fact", "fork_poisoned", "param", "skip", "step"]
+
+
+class step:
+    """Times a part of the trial. If it is still open after `deadline` seconds, the trial is a hang."""
+
+    def __init__(self, name: str, deadline: float | None = None) -> None:
+        if deadline is not None and not deadline > 0:
+            raise ValueError("a step's deadline is a positive number of seconds")
+        self._name, self._deadline = str(name), deadline
+
+    def __enter__(self) -> None:
+        self._pid = os.getpid()
+        emit("begin", name=self._name, key=id(self), deadline=self._deadline)
+        self._began = time.perf_counter()
+
+    def __exit__(self, error: object, *_: object) -> None:
+        seconds = time.perf_counter() - self._began
+        if os.getpid() == self._pid:  # a forked child leaves the block too, but the step is its parent's
+            emit("end", name=self._name, key=id(self), seconds=seconds if error is None else None)
+
+
+def fact(name: str, value: object) -> None:
+    """Records something that is compared exactly between cells. The last value given for a name stands."""
+    emit("fact", name=str(name), value=value)
+
+
+def param(name: str, default: str) -> str:
+    """The cell's value for a parameter, always as text."""
+    return os.environ.get("FORKWATCH_PARAM_" + name, default)
+
+
+def skip(reason: str) -> NoReturn:
+    """Ends the trial and marks its cell as skipped: the scenario cannot run here."""
+    emit("skip", reason=str(reason))
+    print("skipped:", reason, file=sys.stderr)
+    raise SystemExit(0)
+
+
+def fork_poisoned() -> bool:
+    """Whether torch would refuse CUDA in a child forked now. The fork that finds out is left out of the audit."""
+    from forkwatch_probe._forks import in_bad_fork, unrecorded_fork
+
+    child = unrecorded_fork()
+    if child == 0:
+        try:
+            os._exit(int(in_bad_fork()))
+        finally:
+            os._exit(2)
+    status = os.waitpid(child, 0)[1]
+    if status not in (0, 1 << 8):
+        raise RuntimeError(f"the child that was to ask torch ended with wait status {status}")
+    return status != 0

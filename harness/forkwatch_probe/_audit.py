@@ -1,0 +1,86 @@
+"""What a child is about to inherit, or to lose: signal handlers and native threads. Warm-up trials only."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import time
+
+_RUNTIME = ("libc.", "libc-", "libpthread", "ld-", "libstdc++", "libgcc", "[")
+_STACK_TOP = 256 * 1024
+
+
+def inherited() -> dict[str, object]:
+    record: dict[str, object] = {"handlers": _handlers()}
+    try:
+        tids = os.listdir("/proc/self/task")
+        record.update(threads=len(tids), native=_starters([tid for tid in tids if int(tid) != os.getpid()]))
+    except (OSError, ValueError, IndexError):
+        pass  # /proc is hidden or differs here; the handlers are still worth having
+    return record
+
+
+def _handlers() -> dict[str, tuple[str, int, str]]:
+    handlers = {}
+    for number in signal.Signals:
+        handler = signal.getsignal(number)
+        handler = getattr(handler, "func", handler)  # a functools.partial
+        code = getattr(handler, "__code__", None)
+        if code is not None:
+            handlers[number.name] = (code.co_filename, code.co_firstlineno, code.co_name)
+    return handlers
+
+
+def _mappings() -> list[tuple[int, int, str]]:
+    """Each mapping's range, with its library's name if it holds code."""
+    found = []
+    with open("/proc/self/maps", errors="replace") as lines:
+        for line in lines:
+            fields = line.rstrip("\n").split(None, 5)
+            start, end = (int(edge, 16) for edge in fields[0].split("-"))
+            found.append((start, end, os.path.basename(fields[5]) if "x" in fields[1] and len(fields) > 5 else ""))
+    return found
+
+
+def _stack_pointer(tid: str) -> int | None:
+    for _ in range(20):
+        with open(f"/proc/self/task/{tid}/syscall") as file:
+            fields = file.read().split()
+        if len(fields) > 2:
+            return int(fields[-2], 16)
+        time.sleep(0.002)  # a running thread shows no registers
+    return None
+
+
+def _starters(tids: list[str]) -> dict[str, int]:
+    """Counts threads by the library that started them: the oldest address on a stack that is not the C runtime's."""
+    counts: dict[str, int] = {}
+    if not tids:
+        return counts
+    mappings = _mappings()
+    code = [entry for entry in mappings if entry[2] and not entry[2].startswith(_RUNTIME)]
+    with open("/proc/self/mem", "rb", buffering=0) as memory:
+        for tid in tids:
+            try:
+                library = _starter(_stack_pointer(tid), memory.fileno(), mappings, code)
+            except OSError:
+                continue  # the thread has just ended
+            if not library.startswith(("libpython", os.path.basename(os.path.realpath(sys.executable)))):
+                counts[library] = counts.get(library, 0) + 1
+    return counts
+
+
+def _starter(
+    pointer: int | None, memory: int, mappings: list[tuple[int, int, str]], code: list[tuple[int, int, str]]
+) -> str:
+    top = next((end for start, end, _ in mappings if pointer is not None and start <= pointer < end), None)
+    if pointer is None or top is None:
+        return "unknown"
+    bottom = max(pointer & ~7, top - _STACK_TOP)
+    for word in reversed(memoryview(os.pread(memory, top - bottom, bottom)).cast("Q").tolist()):
+        if code[0][0] <= word < code[-1][1]:
+            for start, end, library in code:
+                if start <= word < end:
+                    return library
+    return "unknown"

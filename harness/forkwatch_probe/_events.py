@@ -1,0 +1,42 @@
+"""Appends events, one JSON line each, to the file that the harness follows."""
+
+from __future__ import annotations
+
+import os
+import time
+
+_PATH = os.environ.get("FORKWATCH_EVENTS")
+_ESCAPES = {code: f"\\u{code:04x}" for code in (*range(32), 34, 92)}
+
+
+def encode(value: object) -> str:
+    # Importing json pulls in re, which takes longer than all else that the harness adds to a trial.
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int):
+        return int.__repr__(value)
+    if isinstance(value, float) and value - value == 0:
+        return float.__repr__(value)
+    if isinstance(value, (list, tuple)):
+        return "[" + ",".join(map(encode, value)) + "]"
+    if isinstance(value, dict):
+        return "{" + ",".join(encode(str(key)) + ":" + encode(item) for key, item in value.items()) + "}"
+    return '"' + str(value).translate(_ESCAPES) + '"'
+
+
+def emit(event: str, **fields: object) -> None:
+    if not _PATH:
+        return
+    fields.update(event=event, pid=os.getpid(), at=time.monotonic())
+    line = (encode(fields) + "\n").encode("utf-8", "replace")
+    # One unbuffered append takes no lock, so it is safe across threads, forks and signal handlers.
+    try:
+        descriptor = os.open(_PATH, os.O_WRONLY | os.O_APPEND)
+        try:
+            os.write(descriptor, line)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        pass  # the program under test must not fail because its observer did

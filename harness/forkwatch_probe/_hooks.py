@@ -1,0 +1,78 @@
+"""Prepares each Python process of a trial, without importing anything that the scenario would not."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from forkwatch_probe._events import emit
+from forkwatch_probe._forks import watch_forks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from importlib.machinery import ModuleSpec
+    from types import FrameType, ModuleType
+
+_LAUNCHERS = {"multiprocessing.popen_spawn_posix": "spawn", "multiprocessing.popen_forkserver": "forkserver"}
+
+
+class _ImportWatcher:
+    """Calls a function once a module has been imported, and notes which start methods get loaded for use."""
+
+    def __init__(self, after: dict[str, Callable[[ModuleType], None]]) -> None:
+        self._after = after
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
+        if name in _LAUNCHERS and _is_starting_a_process():
+            emit("method", method=_LAUNCHERS[name])
+        if name not in self._after:
+            return None
+        callback = self._after[name]
+        specs = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
+        spec = next((spec for spec in specs if spec is not None), None)
+        if spec is not None and spec.loader is not None and not isinstance(spec.loader, type):
+            execute = spec.loader.exec_module
+
+            def exec_module(module: ModuleType) -> None:
+                execute(module)
+                if module.__name__ == name:
+                    callback(module)
+
+            spec.loader.exec_module = exec_module  # type: ignore[method-assign]
+        return spec
+
+
+def _is_starting_a_process() -> bool:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_name != "_Popen":
+        frame = frame.f_back
+    return frame is not None
+
+
+def _set_default_start_method(context: ModuleType) -> None:
+    # set_start_method() would make the script's own call fail. This only changes what it gets by not choosing.
+    context._default_context._default_context = context._concrete_contexts[os.environ["FORKWATCH_START_METHOD"]]
+
+
+def _dump_stacks_on_signal() -> None:
+    """The way to stacks where ptrace is refused."""
+    import faulthandler
+
+    number, _, path = os.environ["FORKWATCH_STACKS"].partition(":")
+    try:
+        faulthandler.register(int(number), os.open(path, os.O_WRONLY | os.O_APPEND), all_threads=True)
+    except OSError:
+        pass  # this process runs as another user
+
+
+def install() -> None:
+    after: dict[str, Callable[[ModuleType], None]] = {}
+    if os.environ.get("FORKWATCH_START_METHOD"):
+        after["multiprocessing.context"] = _set_default_start_method
+    if "FORKWATCH_STACKS" in os.environ:
+        _dump_stacks_on_signal()
+    watch_forks(audit="FORKWATCH_AUDIT" in os.environ)
+    for name in [name for name in after if name in sys.modules]:  # a .pth file got there first
+        after.pop(name)(sys.modules[name])
+    sys.meta_path.insert(0, _ImportWatcher(after))
