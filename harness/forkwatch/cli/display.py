@@ -1,23 +1,24 @@
 """What a measuring command shows while it runs, and how it ends."""
 
 import argparse
-import sys
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
-import msgspec
 from rich.live import Live
 from rich.text import Text
 
+from forkwatch.cli.output import print_json
 from forkwatch.findings.summary import exit_status
 from forkwatch.model.errors import BadInput
+from forkwatch.model.planning import Block
 from forkwatch.model.records import Cell, Pair
 from forkwatch.model.summary import Summary
 from forkwatch.plan.values import parse_count
 from forkwatch.report import phrases
 from forkwatch.report.terminal import Printer, plain_console
 from forkwatch.runner.listener import Listener, Progress
+from forkwatch.runner.measuring import build_environments
 from forkwatch.runner.session import Options
 
 _PLAIN_EVERY = 20.0
@@ -52,7 +53,7 @@ class Display(Listener):
         for block in dict.fromkeys(cell.block for cell in cells):
             members = [cell for cell in cells if cell.block == block]
             axes = {axis: dict.fromkeys(cell.at[axis] for cell in members) for axis in members[0].at}
-            spans = " × ".join(f"{axis.rpartition(':')[2] or 'lock'} {', '.join(values)}" for axis, values in axes.items())
+            spans = " × ".join(f"{axis.rpartition(':')[2]} {', '.join(values)}" for axis, values in axes.items())
             self.note(f"  {'' if block == 'run' else f'{block}: '}{members[0].scenario}, {spans}")
         self.note("")
 
@@ -68,7 +69,11 @@ class Display(Listener):
         if self._errors.is_terminal:
             if not self._live:
                 self._live = Live(
-                    console=self._errors, transient=True, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
+                    console=self._errors,
+                    transient=True,
+                    auto_refresh=False,
+                    redirect_stdout=False,
+                    redirect_stderr=False,
                 )
                 self._live.start()
             self._live.update(Text(text[: self._errors.width - 1], "dim"), refresh=True)
@@ -87,11 +92,6 @@ def option(arguments: argparse.Namespace, name: str, parse: Callable[[str], T]) 
         return None if text is None else parse(text)
     except BadInput as error:
         raise BadInput(f"--{name}: {error}") from None
-
-
-def print_json(document: object) -> None:
-    sys.stdout.flush()
-    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n")
 
 
 def conduct(
@@ -126,3 +126,13 @@ def conduct(
         display.note("Interrupted. The finished trials are kept; the same command with --resume carries on.")
         return summary, 130
     return summary, exit_status(summary, any_failure_counts=any_failure_counts, strict=arguments.strict)
+
+
+def build_only(blocks: list[Block]) -> int:
+    display = Display(json=False)
+    try:
+        problems = build_environments(blocks, Options(listener=display))
+    finally:
+        display.clear()
+    display.note("\n".join(problems) or "Every environment is ready.")
+    return 3 if problems else 0

@@ -9,12 +9,15 @@ from forkwatch.cli.options import add_matrix_options, add_run_options
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_matrix_options(parser, "default")
     add_run_options(parser)
+    parser.add_argument("--build-only", action="store_true", help="build the environments, and run no trial")
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from forkwatch.cli.display import conduct
+    from forkwatch.cli.display import build_only, conduct
     from forkwatch.plan.matrix import find_matrix_file, read_matrix
     from forkwatch.runner.measuring import measure_blocks
 
     blocks = read_matrix(find_matrix_file(arguments.file), arguments.name, tuple(arguments.block))
+    if arguments.build_only:
+        return build_only(blocks)
     return conduct(arguments, partial(measure_blocks, "matrix", blocks))[1]

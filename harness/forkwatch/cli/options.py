@@ -40,7 +40,9 @@ def add_block_options(parser: argparse.ArgumentParser, *, without: tuple[str, ..
         if takes is None:
             group.add_argument(f"--{name}", dest=name, action="store_true", default=None, help=text)
         else:
-            group.add_argument(f"--{name}", dest=name, action="append" if repeats else "store", metavar=takes, help=text)
+            group.add_argument(
+                f"--{name}", dest=name, action="append" if repeats else "store", metavar=takes, help=text
+            )
 
 
 def add_results_option(parser: argparse.ArgumentParser) -> None:

@@ -142,5 +142,7 @@ def _fetch(cache: Cache, request: str, home: Path) -> None:
 
 def downloadable_pythons(cache: Cache) -> list[str]:
     """The releases that this uv knows of. It needs no network to list them."""
-    listed = json.loads(uv(cache, "python", "list", "--all-versions", "--only-downloads", "--output-format=json") or "[]")
+    listed = json.loads(
+        uv(cache, "python", "list", "--all-versions", "--only-downloads", "--output-format=json") or "[]"
+    )
     return [entry["version"] for entry in listed if entry["implementation"] == "cpython"]

@@ -2,7 +2,7 @@
 
 import shlex
 
-from forkwatch.model.metrics import START_METHOD, is_version_axis
+from forkwatch.model.metrics import LOCK, RUN, START_METHOD, is_version_axis
 from forkwatch.model.records import Cell
 
 
@@ -19,14 +19,16 @@ def again(*cells: Cell) -> str:
         words += ["--python", python]
     words += [word for requirement in first.asked for word in ("--with", requirement)]
     for axis in first.at:
-        values = across([_as_typed(cell.at.get(axis)) if is_version_axis(axis) else cell.at.get(axis) for cell in cells])
+        values = across(
+            [_as_typed(cell.at.get(axis)) if is_version_axis(axis) else cell.at.get(axis) for cell in cells]
+        )
         if axis == START_METHOD:
             words += ["--start-method", values]
         elif axis.startswith("param:"):
             words += ["--param", f"{axis[6:]}={values}"]
         elif axis.startswith("env:"):
             words += ["--vary-env", f"{axis[4:]}={','.join(dict.fromkeys(cell.at[axis] for cell in cells))}"]
-        elif axis not in ("python", "lock:"):
+        elif axis not in ("python", LOCK, RUN):
             words += ["--vary", f"{axis}={values}"]
     for name, value in first.variables.items():
         words += [] if f"env:{name}" in first.at else ["--env", f"{name}={value}"]

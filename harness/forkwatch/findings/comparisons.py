@@ -20,7 +20,9 @@ def compare_pair(run: Run, pair: Pair, *, interleaved: bool = True) -> list[Comp
     rates = [_compare_rate(pair, metric, first, second) for metric in rules.rate_metrics(pair)]
     steps = [_compare_step(pair, step, first, second, interleaved) for step in rules.judged_steps(pair, first, second)]
     if any(comparison.verdict == "changed" for comparison in rates):
-        rates = [c for c in rates if c.verdict != "undecided" or c.control or any(a.rate and a.rate.count for a in c.arms)]
+        rates = [
+            c for c in rates if c.verdict != "undecided" or c.control or any(a.rate and a.rate.count for a in c.arms)
+        ]
     if any(trial.outcome != "ok" for cell in pair.cells for trial in with_warm_up(run, cell)):
         # Cells that hang or fail are not timed alone, so their open timings are no question that was asked.
         steps = [comparison for comparison in steps if comparison.verdict != "undecided"]

@@ -32,6 +32,12 @@ def summarize(
         _check_expectations(summary, pair, comparisons, findings)
     summary.findings.sort(key=lambda f: (not f.fails, ("regression", "improvement", "change").index(f.kind)))
     expected = {pair.cells[1] for pair in run.pairs if any(known.metric == FAILURE_RATE for known in pair.known)}
+    expected |= {
+        cell
+        for finding in summary.findings
+        if finding.metric == FAILURE_RATE and finding.fails
+        for cell in finding.cells[1:]
+    }
     for cell in cells.values():
         if cell.status == "unavailable":
             summary.problems.append(f"{cell.label} is unavailable: {cell.reason}")
@@ -62,7 +68,7 @@ def _finding(run: Run, pair: Pair, comparison: Comparison, cells: dict[str, Cell
         alpha=comparison.alpha,
         again=again(first, second),
     )
-    if (is_version_axis(pair.axis) or pair.axis == "lock:") and not comparison.metric.startswith("fact:"):
+    if is_version_axis(pair.axis) and not comparison.metric.startswith("fact:"):
         finding.kind = "regression" if worse else "improvement"
     suffering = second if worse else first
     finding.symptoms = {HANG_RATE: suffering.hangs, FAILURE_RATE: suffering.failures}.get(comparison.metric, [])

@@ -9,6 +9,8 @@ OUTCOMES = ("ok", "hang", "error", "crash")
 TOTAL = "total"
 EVERYTHING = (HANG_RATE, FAILURE_RATE, "step:*", "fact:*")
 
+# Axes along which whole environments are compared: last night's and tonight's, or those of two stored runs.
+LOCK, RUN = "lock", "run"
 START_METHOD = "start_method"
 START_METHODS = ("fork", "spawn", "forkserver")
 

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from packaging.requirements import Requirement
@@ -13,17 +14,19 @@ from packaging.requirements import Requirement
 from forkwatch.model.errors import BadInput
 from forkwatch.model.metrics import EVERYTHING, START_METHOD, is_version_axis
 from forkwatch.model.planning import Block, Extra, Job, Plan, Recipe
-from forkwatch.model.records import Cell, Pair
+from forkwatch.model.records import Cell, Known, Pair
 from forkwatch.model.versions import same_value, version_order
 from forkwatch.plan.lockfiles import Lock, read_lock
 from forkwatch.plan.scenarios import shown_path
-from forkwatch.plan.values import requirement_name
+from forkwatch.plan.values import LATEST, requirement_name
 
 MOST_CELLS = 2000
 RUN_ALPHA = 0.05
 DEFAULT_MARGIN = 0.1
 DEFAULT_TIMEOUT = 60.0
 DEFAULT_MAX_TRIALS = 100
+
+T = TypeVar("T")
 
 
 def axes_of(block: Block) -> dict[str, tuple[str, ...]]:
@@ -72,34 +75,37 @@ def _earlier_neighbours(
             yield axis, point | {axis: values[position - 1 if is_version_axis(axis) else 0]}
 
 
+def known_between(block: Block, axis: str, before: str, after: str) -> tuple[Known, ...]:
+    return tuple(
+        entry
+        for entry in block.known
+        if entry.axis in (None, axis)
+        and same_value(entry.before, before)
+        and (entry.after == LATEST or same_value(entry.after, after))
+    )
+
+
 def make_pair(block: Block, first: Cell, second: Cell, axis: str) -> Pair:
-    before, after = first.at[axis], second.at[axis]
     return Pair(
         cells=(first.id, second.id),
         axis=axis,
         metrics=block.metrics or block.scenario.traits.metrics or EVERYTHING,
         alpha=RUN_ALPHA,
         margin=block.margin or block.scenario.traits.margin or DEFAULT_MARGIN,
-        known=tuple(
-            entry
-            for entry in block.known
-            if entry.axis in (None, axis)
-            and same_value(entry.before, before)
-            and (entry.after == "latest" or same_value(entry.after, after))
-        ),
+        known=known_between(block, axis, first.at[axis], second.at[axis]),
         gate=block.gate,
     )
 
 
-def _part(point: dict[str, str], prefix: str) -> dict[str, str]:
+def axes_under(point: dict[str, T], prefix: str) -> dict[str, T]:
     return {axis.removeprefix(prefix): value for axis, value in point.items() if axis.startswith(prefix)}
 
 
 def make_job(block: Block, point: dict[str, str], seed: int) -> Job:
     scenario, traits = block.scenario, block.scenario.traits
-    params = {name: values[0] for name, values in (traits.params or {}).items() if values} | _part(point, "param:")
+    params = {name: values[0] for name, values in (traits.params or {}).items() if values} | axes_under(point, "param:")
     extras = [extra for name, value in params.items() if (extra := traits.when.get(f"{name}={value}"))]
-    variables = block.env | _part(point, "env:")
+    variables = block.env | axes_under(point, "env:")
     recipe = _recipe(block, point, extras)
     identity = (block.name, scenario.name, scenario.digest, block.args, point, params, variables, recipe, block.shake)
     cell = Cell(

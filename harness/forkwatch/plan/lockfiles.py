@@ -69,7 +69,9 @@ def _reachable(entries: list[dict[str, Any]], python: str | None) -> set[str]:
     while queue:
         name, extra = queue.pop()
         for entry in (entry for entry in entries if entry["name"] == name):
-            for edge in entry.get("optional-dependencies", {}).get(extra, ()) if extra else entry.get("dependencies", ()):
+            for edge in (
+                entry.get("optional-dependencies", {}).get(extra, ()) if extra else entry.get("dependencies", ())
+            ):
                 if _applies(Marker(edge["marker"]) if "marker" in edge else None, python):
                     queue += (new := {(edge["name"], each) for each in ("", *edge.get("extra", ()))} - seen)
                     seen |= new

@@ -6,7 +6,7 @@ from typing import Any
 from forkwatch.model.errors import BadInput, unknown
 from forkwatch.model.planning import Block
 from forkwatch.model.textfiles import read_text
-from forkwatch.plan.blocks import KEYS, read_block
+from forkwatch.plan.blocks import read_block
 from forkwatch.plan.tomlfiles import parse_toml
 
 FILE_NAME = "forkwatch.toml"
@@ -25,9 +25,8 @@ def read_tables(path: Path) -> dict[str, dict[str, dict[str, Any]]]:
     """Each matrix's blocks, not yet checked."""
     matrices = parse_toml(read_text(path, "matrix file"), path.name)
     for matrix, blocks in matrices.items():
-        if not isinstance(blocks, dict) or not all(isinstance(b, dict) and n not in KEYS for n, b in blocks.items()):
-            raise BadInput(f"{path.name}: settings belong in a block, under a heading such as [default.my_block]; "
-                           f"those at {matrix!r} are in none.")  # fmt: skip
+        if not isinstance(blocks, dict) or not all(isinstance(block, dict) for block in blocks.values()):
+            raise BadInput(f"{path.name}: {matrix!r} is in no block. Put settings under a heading like [default.mine].")
     if not any(matrices.values()):
         raise BadInput(f"{path.name} has no blocks. Add one under a heading such as [default.my_block].")
     return matrices

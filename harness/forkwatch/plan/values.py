@@ -114,7 +114,9 @@ def parse_version(text: str, base: Path) -> str:
             return existing_path(text, base, "package")
         return LATEST if text.lower() == LATEST else str(Version(text))
     except (InvalidVersion, InvalidSpecifier):
-        raise BadInput(f"{text!r} is not a version. Give 1.7.0, latest, a range such as >=1.6,<1.8, or a path.") from None
+        raise BadInput(
+            f"{text!r} is not a version. Give 1.7.0, latest, a range such as >=1.6,<1.8, or a path."
+        ) from None
 
 
 def parse_python(text: str, base: Path) -> str:

@@ -87,7 +87,9 @@ def varying_axes(cells: Iterable[Cell]) -> list[str]:
 def subject(summary: Summary, item: Finding | Comparison) -> str:
     """The scenario, whatever else places these cells among their block's, and the step between them."""
     first, second = map(summary.cell, item.cells)
-    others = varying_axes(cell for cell in summary.cells if (cell.block, cell.scenario) == (first.block, first.scenario))
+    others = varying_axes(
+        cell for cell in summary.cells if (cell.block, cell.scenario) == (first.block, first.scenario)
+    )
     place = [axis_value(axis, first.at[axis]) for axis in others if axis != item.axis and axis in first.at]
     ends = (item.before, item.after) if isinstance(item, Finding) else (first.at[item.axis], second.at[item.axis])
     return " · ".join([", ".join([second.scenario, *place]), step_along(item.axis, *ends)])
@@ -164,5 +166,7 @@ def cell_notes(cell: CellResult) -> list[str]:
     if cell.start_method and cell.start_methods_used and cell.start_method not in cell.start_methods_used:
         notes.append(f"{cell.scenario} chose {' and '.join(cell.start_methods_used)} itself, not {cell.start_method}")
     if cell.uncounted:
-        notes.append(f"{cell.label}: {plural(cell.uncounted, 'trial')} stored but uncounted, after one that never ended")
+        notes.append(
+            f"{cell.label}: {plural(cell.uncounted, 'trial')} stored but uncounted, after one that never ended"
+        )
     return notes

@@ -9,7 +9,7 @@ from forkwatch.report import phrases
 
 
 def _row(cell: CellResult, axes: list[str]) -> dict[str, str]:
-    row = {axis.rpartition(":")[2] or "lock": cell.at.get(axis, "") for axis in axes}
+    row = {axis.rpartition(":")[2]: cell.at.get(axis, "") for axis in axes}
     if cell.status != "measured":
         return row | {"hangs": cell.status}
     row["hangs"] = phrases.rate_text(cell.hang_rate)
@@ -17,7 +17,9 @@ def _row(cell: CellResult, axes: list[str]) -> dict[str, str]:
         row["failures"] = phrases.rate_text(cell.failure_rate)
     for name, timing in sorted(cell.steps.items(), key=lambda step: step[0] == TOTAL):
         row[name] = ("" if timing.alone else "~") + phrases.seconds(timing.median)
-    row |= {name.replace("_", " "): phrases.fact_text(value)[:60] for name, value in cell.facts.items() if name != "error"}
+    row |= {
+        name.replace("_", " "): phrases.fact_text(value)[:60] for name, value in cell.facts.items() if name != "error"
+    }
     return row | {name.replace("_", " "): "varies" for name in cell.unstable_facts if name != "error"}
 
 

@@ -24,7 +24,9 @@ class Printer:
         self._explained: set[str] = set()
 
     def line(self, text: str = "", label: str = "", style: str = "") -> None:
-        self._console.print(Text.assemble((f"{label}  " if label else "", style), phrases.visible(text)))
+        self._console.print(
+            Text.assemble((phrases.visible(label), style), "  " * bool(label and text), phrases.visible(text))
+        )
 
     def findings(self, summary: Summary) -> None:
         """Findings about one pair of cells share their details."""

@@ -177,7 +177,10 @@ class Group:
     def _rates_are_open(self, pair: Pair) -> bool:
         cap = rules.CONTROL_PAIRS if pair.is_control() else self.jobs[pair.cells[0]].max_trials
         first, second = (self._hoped_for(cell) for cell in pair.cells)
-        rounds = [{t.round for t in (*arm, *self._flying_in(cell))} for arm, cell in zip((first, second), pair.cells, strict=True)]
+        rounds = [
+            {t.round for t in (*arm, *self._flying_in(cell))}
+            for arm, cell in zip((first, second), pair.cells, strict=True)
+        ]
         return len(rounds[0] & rounds[1]) < cap and rules.rates_are_open(pair, first, second)
 
     def _flying_in(self, cell: str) -> list[Ticket]:

@@ -40,7 +40,13 @@ class Scheduler:
     """All state belongs to the thread that calls `measure`. Workers hand back functions for it to call."""
 
     def __init__(self, cache: Cache, setting: Setting, writer: RunWriter, limits: Limits, listener: Listener) -> None:
-        self._cache, self._setting, self._writer, self._limits, self._listener = cache, setting, writer, limits, listener
+        self._cache, self._setting, self._writer, self._limits, self._listener = (
+            cache,
+            setting,
+            writer,
+            limits,
+            listener,
+        )
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._workers: set[threading.Thread] = set()
         self._shuffle = random.Random(writer.run.header.seed)
@@ -261,4 +267,6 @@ class Scheduler:
             doing += f"{', ' if doing else ''}building {len(self._to_build) + 1} more environment(s)"
         counts, awake = self._outcomes, self._awake()
         failures = counts["error"] + counts["crash"]
-        self._listener.progress(Progress(doing, counts["ok"], counts["hang"], failures, awake, len(self._flying) - awake, left))
+        self._listener.progress(
+            Progress(doing, counts["ok"], counts["hang"], failures, awake, len(self._flying) - awake, left)
+        )

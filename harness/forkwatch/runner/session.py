@@ -150,7 +150,9 @@ class Session:
             self.cache.cancelled.set()
 
         in_main = threading.current_thread() is threading.main_thread()
-        numbers = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+        numbers = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (
+            signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+        )
         previous = {number: signal.signal(number, notice) for number in numbers if in_main}
         timer = threading.Timer(min(self.limits.until - time.monotonic(), 1e7), self.cache.cancelled.set)
         timer.start()

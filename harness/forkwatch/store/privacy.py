@@ -8,12 +8,16 @@ import socket
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-_SECRET_NAME = re.compile(r"TOKEN(?!IZER)|SECRET|PASS(WORD|WD|PHRASE)?(_|$)|CREDENTIAL|(^|_|API)KEY(_|$)|AUTH(_|$)", re.I)
+_SECRET_NAME = re.compile(
+    r"TOKEN(?!IZER)|SECRET|PASS(WORD|WD|PHRASE)?(_|$)|CREDENTIAL|(^|_|API)KEY(_|$)|AUTH(_|$)", re.I
+)
 _SECRET_VALUE = re.compile(
     r"\b(?:gh[pousr]_|github_pat_|glpat-|hf_|pypi-|sk-|xox[abp]-|eyJ)[\w.-]{16,}|\bAKIA[A-Z0-9]{16}"
 )
 _URL = re.compile(r"\b(?!(?:tcp|env)://|file://(?!/))[a-z][a-z0-9+.-]{1,20}://[^\s'\"`<>)]+", re.I)
-_PACKAGE_ROOT = re.compile(r"(?<![\w.~)\]/])/(?:[^\s'\"/]+/)*?(?:(?:site|dist)-packages|lib(?:64)?/python3\.\d+t?)/(?:(?:site|dist)-packages/)?")
+_PACKAGE_ROOT = re.compile(
+    r"(?<![\w.~)\]/])/(?:[^\s'\"/]+/)*?(?:(?:site|dist)-packages|lib(?:64)?/python3\.\d+t?)/(?:(?:site|dist)-packages/)?"
+)
 _QUOTED_PATH = re.compile(r"(?<=['\"])/(?:[^'\"/\n]+/)+(?=[^'\"/\n]*['\"])")
 _PATH = re.compile(r"(?<![\w.~)\]/<])/(?:[^\s'\"/:,;()<>]+/)+")
 _HARMLESS_VALUE = re.compile(r"[\d.]+|[a-z]+|(C|[a-z]{2}_[A-Z]{2})\.[\w-]+")

@@ -58,7 +58,9 @@ class RunWriter:
             draft.rename(folder)
         except OSError as error:
             shutil.rmtree(draft, ignore_errors=True)
-            raise BadInput(f"cannot write results to {results}: {error.strerror}. Choose another with --results.") from None
+            raise BadInput(
+                f"cannot write results to {results}: {error.strerror}. Choose another with --results."
+            ) from None
         return cls(folder, Run(header), scrubber)
 
     def __enter__(self) -> Self:

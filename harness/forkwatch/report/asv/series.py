@@ -1,0 +1,85 @@
+"""Picks, for each axis, the stored cells that its asv view shows."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from forkwatch.model.metrics import LOCK, is_version_axis
+from forkwatch.model.records import Cell, Machine, axis_value
+from forkwatch.model.summary import CellResult
+from forkwatch.model.versions import version_order
+from forkwatch.report.history import Entry
+
+NIGHT = "night"
+_SAFE = re.compile(r"[A-Za-z0-9]+(?:[._+!-][A-Za-z0-9]+)*")
+
+
+class Point(NamedTuple):
+    version: str
+    others: tuple[tuple[str, str], ...]  # the other axes, which asv calls the environment
+    case: str
+
+
+@dataclass
+class Series:
+    """One axis on one machine. asv refuses a bare `compare` when it sees two machines."""
+
+    axis: str
+    machine: Machine
+    cells: dict[Point, CellResult] = field(default_factory=dict)
+    regressions: set[str] = field(default_factory=set)
+    newest: str = ""
+
+    @property
+    def versions(self) -> list[str]:
+        versions = sorted({point.version for point in self.cells})
+        return versions if self.axis == NIGHT else sorted(versions, key=version_order)
+
+
+def case_name(cell: Cell) -> str:
+    settings = [axis_value(axis, value) for axis, value in cell.at.items() if not is_version_axis(axis)]
+    settings += [f"{name}={value}" for name, value in cell.variables.items() if f"env:{name}" not in cell.at]
+    return " ".join([cell.scenario, *cell.args, *settings, *["shaken"] * (cell.shake is not None)])
+
+
+def pinned_versions(cell: Cell) -> dict[str, str]:
+    """What was chosen for this cell, as opposed to what the resolver picked."""
+    pins = dict(
+        match.groups() for text in cell.asked if (match := re.fullmatch(r"([a-z0-9-]+)(?:\[.*\])?==([^,;*]+)", text))
+    )
+    return pins | {axis: value for axis, value in cell.at.items() if is_version_axis(axis) and axis != LOCK}
+
+
+def _points(entry: Entry, cell: CellResult) -> Iterator[tuple[str, Point]]:
+    versions = pinned_versions(cell)
+    shown = versions | {"python": ".".join((cell.python or "").split(".")[:2])}
+    for axis in (axis for axis in versions if axis in cell.at):
+        yield (
+            axis,
+            Point(versions[axis], tuple(sorted(item for item in shown.items() if item[0] != axis)), case_name(cell)),
+        )
+    if entry.header.kind == "nightly" and cell.at.get(LOCK) == "tonight":
+        night = entry.header.as_of or entry.header.started[:10]
+        yield NIGHT, Point(night, (("block", cell.block), ("python", shown["python"])), case_name(cell))
+
+
+def choose_series(entries: list[Entry], preferred_machine: str) -> dict[str, Series]:
+    """For each axis, the preferred machine's results if it has any, or else the newest machine's."""
+    found: dict[tuple[str, str], Series] = {}
+    # Later entries win: a finished run beats an interrupted one, and a search's few trials beat neither.
+    for entry in sorted(
+        entries, key=lambda entry: (entry.summary.complete, entry.header.kind not in ("bisect", "narrow"))
+    ):
+        machine = entry.header.machine
+        for cell in (cell for cell in entry.summary.cells if cell.status == "measured" and cell.trials):
+            for axis, point in _points(entry, cell):
+                # These become folder names and git tags, and the store may be someone else's.
+                if _SAFE.fullmatch(axis) and _SAFE.fullmatch(point.version) and not point.version.endswith(".lock"):
+                    series = found.setdefault((axis, machine.name), Series(axis, machine))
+                    series.cells[point], series.newest = cell, max(series.newest, entry.header.run)
+        for finding in entry.summary.findings:
+            if finding.kind == "regression" and (finding.axis, machine.name) in found:
+                found[finding.axis, machine.name].regressions.add(finding.after)
+    ranked = sorted(found.values(), key=lambda series: (series.machine.name == preferred_machine, series.newest))
+    return {series.axis: series for series in ranked if len(series.versions) > 1 or series.axis == NIGHT}

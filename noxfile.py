@@ -1,0 +1,66 @@
+"""Every session runs in .venv, which it first brings up to date with requirements.lock. Options go after --."""
+
+import sys
+import tomllib
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).parent
+VENV = ROOT / ".venv"
+MATRICES = tomllib.loads((ROOT / "forkwatch.toml").read_text("utf-8-sig"))
+
+nox.options.default_venv_backend = "none"
+nox.options.sessions = ["lint", "tests"]
+
+
+def set_up(session: nox.Session) -> None:
+    python, uv = VENV / "bin/python", VENV / "bin/uv"
+    if not python.exists():
+        session.run(sys.executable, "-m", "venv", VENV)
+    if not uv.exists():
+        session.run(python, "-m", "pip", "install", "--quiet", "uv")
+    session.run(uv, "pip", "install", "--quiet", "--python", python, "-r", "requirements.lock", "-e", ".", log=False)
+
+
+def run(session: nox.Session, *commands: list[str]) -> None:
+    set_up(session)
+    for program, *arguments in commands:
+        session.run(VENV / "bin" / program, *arguments)
+
+
+@nox.session
+def matrix(session: nox.Session) -> None:
+    """Measure the default matrix as one run."""
+    run(session, ["forkwatch", "matrix", *session.posargs])
+
+
+@nox.session
+@nox.parametrize("name", [nox.param(name, id=name) for name in MATRICES["default"]])
+def block(session: nox.Session, name: str) -> None:
+    """Measure one block of the default matrix."""
+    run(session, ["forkwatch", "matrix", "--block", name, *session.posargs])
+
+
+@nox.session
+def envs(session: nox.Session) -> None:
+    """Build a matrix's environments, and run no trial."""
+    run(session, ["forkwatch", "matrix", "--build-only", *session.posargs])
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests that need no torch."""
+    run(session, ["pytest", *(session.posargs or ["-n", "3"])])
+
+
+@nox.session
+def e2e(session: nox.Session) -> None:
+    """Run the control on the real Lightning, torch and Ray."""
+    run(session, ["pytest", "-m", "e2e", *session.posargs])
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff and mypy."""
+    run(session, ["ruff", "check"], ["ruff", "format", "--check"], ["mypy"])
