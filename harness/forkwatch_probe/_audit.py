@@ -15,7 +15,12 @@ def inherited() -> dict[str, object]:
     record: dict[str, object] = {"handlers": _handlers()}
     try:
         tids = os.listdir("/proc/self/task")
-        record.update(threads=len(tids), native=_starters([tid for tid in tids if int(tid) != os.getpid()]))
+        record["threads"] = len(tids)
+        # Each read lets go of the GIL, and a busy Python thread can take seconds to give it back.
+        if len(tids) > len(sys._current_frames()):
+            threads = getattr(sys.modules.get("threading"), "enumerate", list)()
+            python = {os.getpid(), *(getattr(thread, "native_id", None) for thread in threads)}
+            record["native"] = _starters([tid for tid in tids if int(tid) not in python])
     except (OSError, ValueError, IndexError):
         pass  # /proc is hidden or differs here; the handlers are still worth having
     return record

@@ -56,12 +56,15 @@ def _set_default_start_method(context: ModuleType) -> None:
 
 
 def _dump_stacks_on_signal() -> None:
-    """The way to stacks where ptrace is refused."""
+    """The way to the frame of a crash, and to stacks where ptrace is refused."""
     import faulthandler
 
     number, _, path = os.environ["FORKWATCH_STACKS"].partition(":")
     try:
-        faulthandler.register(int(number), os.open(path, os.O_WRONLY | os.O_APPEND), all_threads=True)
+        file = os.open(path, os.O_WRONLY | os.O_APPEND)
+        faulthandler.register(int(number), file, all_threads=True)
+        if not faulthandler.is_enabled():
+            faulthandler.enable(file, all_threads=False)
     except OSError:
         pass  # this process runs as another user
 

@@ -15,6 +15,7 @@ COMMANDS = {
     "matrix": "measure a matrix of versions, and report what changed",
     "run": "run one scenario, script or command many times",
     "compare": "compare two stored versions or runs",
+    "explain": "say why a live process tree is stuck",
     "list": "show the built-in scenarios and the matrices",
 }
 _NEED_LINUX = ("matrix", "run", "bisect", "narrow", "nightly", "gate", "explain", "clean")

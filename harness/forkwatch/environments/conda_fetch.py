@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+from pathlib import Path
 
 import rattler
 
@@ -11,10 +12,10 @@ async def install(specification: str, prefix: str, downloads: str) -> None:
     records = await rattler.solve(
         ["conda-forge"],
         [rattler.MatchSpec(specification)],
-        gateway=rattler.Gateway(cache_dir=downloads),
+        gateway=rattler.Gateway(cache_dir=Path(downloads)),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
-    await rattler.install(records, prefix, cache_dir=downloads, show_progress=False)  # type: ignore[arg-type]
+    await rattler.install(records, prefix, cache_dir=Path(downloads), show_progress=False)
 
 
 if __name__ == "__main__":

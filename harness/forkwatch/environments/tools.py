@@ -11,10 +11,9 @@ from forkwatch.environments.index import index_variables
 from forkwatch.model.errors import Unavailable
 
 # The shell kills its process group when our end of its standard input closes, as it does even on SIGKILL.
-# `nice` leaves the cores to the trials that run meanwhile.
 _TETHER = """exec 3<&0
 (read -r _ <&3; kill -9 0) >/dev/null 2>&1 &
-nice "$@" </dev/null 3<&-
+"$@" </dev/null 3<&-
 status=$?; kill $!; wait $! 2>/dev/null; exit $status"""
 
 

@@ -11,6 +11,7 @@ _FROZEN = re.compile(r"<frozen ([\w.]+)>")
 
 
 def python_frame(file: str, line: int, function: str) -> Frame:
+    function = function.rpartition(".")[2]  # py-spy gives qualified names from Python 3.11 on, and nothing else does
     if match := _PACKAGE.fullmatch(file):
         return Frame(match[1], line, function, "package")
     if match := _STDLIB.fullmatch(file):

@@ -83,3 +83,31 @@ def private_memory(pid: int, proc: str = "/proc") -> int:
 def has_runnable_thread(pid: int, proc: str = "/proc") -> bool:
     tasks = f"{proc}/{pid}/task"
     return any(entry and entry.state in "RD" for entry in (stat(tid, tasks) for tid in numbers_in(tasks)))
+
+
+def link(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""
+
+
+def bytes_written(pid: int) -> int:
+    return int(read(f"/proc/{pid}/io").partition("wchar: ")[2].partition("\n")[0] or 0)
+
+
+def catches(pid: int, signal: int) -> bool:
+    mask = read(f"/proc/{pid}/status").partition("SigCgt:\t")[2].partition("\n")[0]
+    return bool(int(mask or "0", 16) >> (signal - 1) & 1)
+
+
+def is_python(pid: int) -> bool:
+    """By the program or the library, since Ray and others rename their processes."""
+    program = os.path.basename(link(f"/proc/{pid}/exe"))
+    return program.startswith("python") or "/libpython3" in read(f"/proc/{pid}/maps")
+
+
+def seconds_queued(pid: int, proc: str = "/proc") -> float:
+    """How long the main thread has been ready to run with no core to run on."""
+    fields = read(f"{proc}/{pid}/schedstat").split()
+    return int(fields[1]) / 1e9 if fields else 0.0

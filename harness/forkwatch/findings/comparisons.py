@@ -52,7 +52,7 @@ def _compare_rate(pair: Pair, metric: str, first: rules.Trials, second: rules.Tr
     )
     if comparison.verdict == "undecided":
         outcomes = rules.paired_outcomes(pair, metric, first, second)
-        comparison.reason = f"{len(outcomes)} pairs show neither a change nor rates within {pair.margin:.0%}"
+        comparison.reason = f"after {len(outcomes)} pair(s), neither changed nor within {100 * pair.margin:g} points"
         _needs(comparison, pairs_still_needed(outcomes, alpha, margin), first, second)
     return comparison
 

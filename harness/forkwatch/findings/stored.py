@@ -137,7 +137,7 @@ def _judge(matches: list[_Match], blocks: Sequence[Block]) -> Summary:
             alpha=RUN_ALPHA / len(matches),
             margin=like.margin if like else DEFAULT_MARGIN,
         )
-        # An entry added to the matrix file since the run counts too. It cannot make a control: that is fixed beforehand.
+        # An entry added to the matrix file since the run counts too, but a control must be chosen beforehand.
         listed = [block for block in blocks if block.scenario.name == second.scenario]
         moved = [axis for axis in first.at.keys() & second.at.keys() if first.at[axis] != second.at[axis]]
         known = [

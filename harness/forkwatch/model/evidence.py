@@ -24,12 +24,13 @@ class Thread(Struct, kw_only=True, omit_defaults=True):
     state: str = ""
     wchan: str = ""
     syscall: str = ""
-    library: str = ""  # the one that made the system call
     waits_on: tuple[str, ...] = ()  # "pid:12", "pipe:[5]", "socket:[7]", "lock:INODE" or "futex:shared"
     cpu: float = 0.0  # share of one core
     wakeups: float = 0.0  # a second
     frames: list[Frame] = []  # innermost first
     native: list[Frame] = []
+    handling: tuple[str, Frame] | None = None  # a signal, and the handler that is running for it
+    line_digest: str = ""
     locals: list[str] = []
 
 
@@ -103,6 +104,7 @@ class Link(Struct, kw_only=True, omit_defaults=True):
     wait: str
     text: str
     frame: Frame | None = None
+    caller: Frame | None = None  # the first frame outside the standard library, if `frame` is inside it
     count: int = 1  # threads that wait in just the same way
     cycle: bool = False
 

@@ -130,6 +130,16 @@ def details(summary: Summary, finding: Finding, *, explain: bool = True) -> list
     return [*lines, f"Again: {finding.again}"]
 
 
+def open_comparisons(summary: Summary) -> list[Comparison]:
+    """One for each pair of cells and reason: a rate with no failure in it says nothing that its twin does not."""
+    shown: dict[tuple[tuple[str, str], str | None], Comparison] = {}
+    for comparison in (comparison for comparison in summary.comparisons if comparison.verdict == "undecided"):
+        quiet = all(arm.rate and not arm.rate.count for arm in comparison.arms)
+        if not (quiet and (comparison.cells, HANG_RATE) in shown):
+            shown[comparison.cells, comparison.metric] = comparison
+    return list(shown.values())
+
+
 def undecided(summary: Summary, comparison: Comparison) -> str:
     text = f"{subject(summary, comparison)} · {numbers(comparison)}: {comparison.reason}"
     if comparison.more_pairs:
@@ -145,7 +155,7 @@ def tally(summary: Summary) -> str:
         "known regression": known,
         "improvement": sum(finding.kind == "improvement" for finding in summary.findings),
         "change": sum(finding.kind == "change" and not finding.fails for finding in summary.findings),
-        "undecided comparison": sum(comparison.verdict == "undecided" for comparison in summary.comparisons),
+        "undecided comparison": len(open_comparisons(summary)),
         "skipped cell": sum(cell.status == "skipped" for cell in summary.cells),
         "unavailable cell": sum(cell.status == "unavailable" for cell in summary.cells),
     }
@@ -162,7 +172,7 @@ def cell_notes(cell: CellResult) -> list[str]:
     if cell.isolation == "subreaper":
         notes.append("trials ran without namespaces, on the machine's own network and /dev/shm")
     if cell.leftovers:
-        notes.append(f"{cell.scenario} left processes behind, which were ended: {', '.join(cell.leftovers)}")
+        notes.append(f"{cell.scenario} left processes behind, which were ended; --json names them")
     if cell.start_method and cell.start_methods_used and cell.start_method not in cell.start_methods_used:
         notes.append(f"{cell.scenario} chose {' and '.join(cell.start_methods_used)} itself, not {cell.start_method}")
     if cell.uncounted:

@@ -40,6 +40,8 @@ class Printer:
             signatures = {symptom.signature for symptom in first.symptoms[:2]}
             *details, command = phrases.details(summary, first, explain=not signatures <= self._explained)
             self._explained |= signatures
+            told = any(line.startswith("New in") for line in details)
+            rest = [finding for finding in rest if finding.fails or not (told and finding.metric == "fact:forks")]
             others = [f"{f.kind.capitalize()}: {phrases.numbers(f)}{_standing(f)}." for f in rest]
             for text in (*details, *others, command):
                 self.line(f"  {text}")
@@ -53,7 +55,7 @@ class Printer:
         for title, table in block_tables(summary):
             self.line("", title, "bold")
             widths = [max(len(name), *map(len, table[name])) for name in table.columns]
-            for row in (table.columns, *table.itertuples(index=False)):
+            for row in [table.columns.tolist(), *table.to_numpy().tolist()]:
                 self.line("  " + "  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip())
             self.line()
         if any(not timing.alone for cell in summary.cells for timing in cell.steps.values()):
@@ -74,9 +76,8 @@ class Printer:
                     self.line()
 
     def _caveats(self, summary: Summary) -> None:
-        for comparison in summary.comparisons:
-            if comparison.verdict == "undecided":
-                self.line(phrases.undecided(summary, comparison), "UNDECIDED", "yellow")
+        for comparison in phrases.open_comparisons(summary):
+            self.line(phrases.undecided(summary, comparison), "UNDECIDED", "yellow")
         skipped: dict[tuple[str, str | None], int] = {}
         for cell in summary.cells:
             if cell.status == "skipped":

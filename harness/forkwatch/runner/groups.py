@@ -70,6 +70,7 @@ class Group:
         self._issued: Counter[str] = Counter()
         self._issued_solo: Counter[str] = Counter()
         self._longest_ok: dict[str, float] = {}
+        self._appetite: dict[str, float] = {}
         self._troubled: set[str] = set()
         self._round = self._landings = 0
         self._idle_at: object = None
@@ -90,6 +91,7 @@ class Group:
 
     def _learn(self, trial: Trial) -> None:
         if trial.outcome == "ok":
+            self._appetite[trial.cell] = min(1.0, max(self._appetite.get(trial.cell, 0.0), trial.cpu / trial.seconds))
             self._longest_ok[trial.cell] = max(self._longest_ok.get(trial.cell, 0.0), trial.seconds)
         elif trial.outcome == "hang":
             self._troubled.add(trial.cell)
@@ -103,8 +105,14 @@ class Group:
     def is_suspect(self, ticket: Ticket) -> bool:
         """Idle for longer than a healthy trial would explain, so no timed trial should wait for it."""
         unknown = 10.0 if ticket.job.trials else max([2.0, *(2 * seconds for seconds in self._longest_ok.values())])
-        patience = max(1.0, 2 * self._longest_ok[ticket.cell]) if ticket.cell in self._longest_ok else unknown
+        patience = 0.3 + 2 * self._longest_ok[ticket.cell] if ticket.cell in self._longest_ok else unknown
         return ticket.parked_since is not None and time.monotonic() - ticket.parked_since > patience
+
+    def slots_taken(self, ticket: Ticket) -> float:
+        """A trial that idles as its healthy twins do will wake as they did, so their share of a core stays booked."""
+        if ticket.parked_since is None:
+            return 1.0
+        return 0.0 if self.is_suspect(ticket) else self._appetite.get(ticket.cell, 0.5)
 
     def peek(self, ready: Iterable[str]) -> Ticket | None:
         """The next trial, if one can start now. `ready` holds the cells whose environments are built."""
@@ -178,7 +186,7 @@ class Group:
         cap = rules.CONTROL_PAIRS if pair.is_control() else self.jobs[pair.cells[0]].max_trials
         first, second = (self._hoped_for(cell) for cell in pair.cells)
         rounds = [
-            {t.round for t in (*arm, *self._flying_in(cell))}
+            {trial.round for trial in arm} | {ticket.round for ticket in self._flying_in(cell)}
             for arm, cell in zip((first, second), pair.cells, strict=True)
         ]
         return len(rounds[0] & rounds[1]) < cap and rules.rates_are_open(pair, first, second)

@@ -25,7 +25,7 @@ from forkwatch.trial.execute import Result, Setting, Skipped, Void, run_trial
 
 MOST_IN_FLIGHT = 128
 _ATTEMPTS = 3
-_TICK = 0.2
+_TICK = 0.1
 
 
 @dataclass
@@ -157,6 +157,9 @@ class Scheduler:
     def _awake(self) -> int:
         return sum(ticket.parked_since is None for ticket in self._flying)
 
+    def _slots_taken(self) -> float:
+        return sum(group.slots_taken(ticket) for ticket, group in self._flying.items()) + bool(self._building)
+
     def _is_exclusive(self, job: Job) -> bool:
         """Whether this trial could collide with another, on a port, in /dev/shm or on a GPU."""
         shares_machine = self._setting.sandbox.refusal is not None and not job.overlap
@@ -187,7 +190,7 @@ class Scheduler:
     def _has_room(self) -> bool:
         sizes = [ticket.watch.activity.memory for ticket in self._flying]
         return not self._flying or (
-            self._awake() + bool(self._building) < self._limits.slots
+            self._slots_taken() + 0.5 < self._limits.slots
             and len(sizes) < MOST_IN_FLIGHT
             and sum(sizes) + max(sizes) * self._limits.slots <= self._limits.memory
             and not any(map(self._holds_machine, self._flying))
@@ -211,6 +214,7 @@ class Scheduler:
         group.launch()
         ticket.launched = time.monotonic()
         ticket.watch.on_change = partial(self._inbox.put, lambda: None)
+        ticket.watch.audit = lambda: self._writer.run.audits.get(ticket.cell, [])
         self._flying[ticket] = group
         if len(self._flying) > 1 or self._building:
             for other in self._flying:
@@ -244,7 +248,7 @@ class Scheduler:
         trial.parked = ticket.was_parked and ticket.overlapped
         if result.account:
             self._writer.add_account(result.account)
-        if trial.number == 0 and result.forks:
+        if result.forks:
             self._writer.add_audit(trial.cell, result.forks)
         self._writer.add_trial(trial)
         self._outcomes[trial.outcome] += bool(trial.number)

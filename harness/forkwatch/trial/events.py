@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from forkwatch.evidence.frames import python_frame
-from forkwatch.model.evidence import Fork, Frame, Rendezvous
+from forkwatch.model.evidence import Fork, Frame
 
 _MOST_KEPT = 200
 _MOST_READ_AT_ONCE = 1 << 20
@@ -39,7 +39,6 @@ class Events:
         self.methods: set[str] = set()
         self.forks: list[Fork] = []
         self.fork_count = 0
-        self.ranks: dict[int, Rendezvous] = {}
         self.skipped: str | None = None
 
     def close(self) -> None:

@@ -9,11 +9,13 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from forkwatch.evidence.tracebacks import without_specifics
 from forkwatch.model.errors import Unavailable
 from forkwatch.model.evidence import Account, Fork
 from forkwatch.model.planning import Environment, Job
 from forkwatch.model.records import Outcome, Trial
 from forkwatch.trial.activity import MOST_PROCESSES, Activity
+from forkwatch.trial.autopsy import examine_failure, examine_hang
 from forkwatch.trial.events import Events, OpenStep
 from forkwatch.trial.resources import disk_is_full, oom_kills
 from forkwatch.trial.sandbox import Contained, Sandbox
@@ -42,6 +44,7 @@ class Watch:
     """The line between a running trial and its scheduler."""
 
     on_change: Callable[[], None] = lambda: None
+    audit: Callable[[], list[Fork]] = list  # the warm-up's, which may arrive while this trial runs
     abandon: threading.Event = field(default_factory=threading.Event)
     activity: Activity = field(default_factory=Activity)
 
@@ -82,15 +85,26 @@ def run_trial(setting: Setting, job: Job, environment: Environment, number: int,
                 ending = _await_ending(process, events, job.cell.timeout, setting.memory_limit, watch)
                 if ending.outcome != "ok" and ending.limit is None:
                     _rule_out_the_machine(ending, kills_before, scratch)
-                process.stop()
-                events.catch_up()
+                account = None
+                if ending.outcome == "hang":
+                    audit = watch.audit() if number else events.forks
+                    account = examine_hang(process, events, ending.step, audit, scratch)
+                else:
+                    process.stop()
+                    events.catch_up()
+                    if ending.outcome != "ok":
+                        account = examine_failure(process, ending.limit, scratch)
     except OSError as error:
         raise Void(f"the trial could not be set up: {error.strerror or error}") from None
     if events.skipped is not None:
         raise Skipped(events.skipped)
     trial = _record(job, number, ending, process, events)
     trial.started = round(began, 3)
-    return Result(trial, events.forks)
+    if account:
+        account.cell, trial.signature, trial.kind = trial.cell, account.signature, account.kind
+        if ending.outcome == "error":
+            trial.facts.setdefault("error", without_specifics(account.title))
+    return Result(trial, events.forks if number == 0 else [], account)
 
 
 def _command(job: Job, environment: Environment, path: str) -> list[str]:

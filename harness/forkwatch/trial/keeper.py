@@ -19,6 +19,7 @@ from typing import Any
 
 import psutil
 
+from forkwatch.evidence.channels import open_socket_directory
 from forkwatch.trial import kernel
 
 # multiprocessing's helpers end by themselves once the main process has gone; they are no leftovers.
@@ -101,7 +102,8 @@ def _supervise(harness: socket.socket, output: int, order: dict[str, Any]) -> No
     try:
         kernel.offer_to_oom_killer(scenario)
         _tell(harness, started=started)
-        while harness not in select.select([harness, woken], [], [])[0]:
+        _lend_socket_directory(harness)
+        while harness.fileno() not in select.select([harness.fileno(), woken], [], [])[0]:
             os.read(woken, 4096)
             ended, _ = _reap()
             if scenario in ended:
@@ -112,6 +114,13 @@ def _supervise(harness: socket.socket, output: int, order: dict[str, Any]) -> No
         _kill_descendants()
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         _tell(harness, cpu=usage.ru_utime + usage.ru_stime)
+
+
+def _lend_socket_directory(harness: socket.socket) -> None:
+    """From outside the network namespace, the harness could not ask which of its sockets are connected."""
+    if directory := open_socket_directory():
+        with directory, contextlib.suppress(OSError):
+            socket.send_fds(harness, [b"{}\n"], [directory.fileno()])
 
 
 def _spawn(command: list[str], variables: dict[str, str], output: int) -> int:

@@ -40,6 +40,7 @@ class Contained:
         self.news: dict[str, Any] = {}
         self.tail = b""
         self.printed = 0
+        self.sockets: socket.socket | None = None
 
     def listen(self, seconds: float) -> None:
         """Waits at most this long for output or news, and takes in what there is."""
@@ -58,9 +59,11 @@ class Contained:
 
     def _read_news(self) -> None:
         try:
-            data = self._keeper.recv(1 << 16)
+            data, descriptors, _, _ = socket.recv_fds(self._keeper, 1 << 16, 1)
         except ConnectionError:
-            data = b""
+            data, descriptors = b"", []
+        if descriptors:
+            self.sockets = socket.socket(fileno=descriptors[0])
         if not data:
             self._poller.unregister(self._keeper)
             if "ended" not in self.news:
@@ -78,6 +81,8 @@ class Contained:
         while "ended" not in self.news and time.monotonic() < patience:
             self.listen(0.1)
         self.listen(0)
+        if self.sockets:
+            self.sockets.close()
 
 
 class Sandbox:

@@ -4,7 +4,9 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from forkwatch.evidence.stacks import DUMP_SIGNAL
 from forkwatch.model.planning import Environment, Job
+from forkwatch.trial.autopsy import STACKS_FILE
 
 # Inherited values are never stored, apart from these, which are known to change how programs start.
 INFLUENTIAL = (
@@ -66,6 +68,8 @@ def trial_variables(
     variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(probe), variables.get("PYTHONPATH")]))
     variables.update({f"FORKWATCH_PARAM_{name}": value for name, value in job.cell.params.items()})
     variables["FORKWATCH_EVENTS"] = str(scratch / "events")
+    variables["FORKWATCH_STACKS"] = f"{DUMP_SIGNAL}:{scratch / STACKS_FILE}"
+    (scratch / STACKS_FILE).touch()
     if number == 0:
         variables["FORKWATCH_AUDIT"] = "1"
     if job.cell.start_method:

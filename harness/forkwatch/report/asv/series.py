@@ -45,9 +45,8 @@ def case_name(cell: Cell) -> str:
 
 def pinned_versions(cell: Cell) -> dict[str, str]:
     """What was chosen for this cell, as opposed to what the resolver picked."""
-    pins = dict(
-        match.groups() for text in cell.asked if (match := re.fullmatch(r"([a-z0-9-]+)(?:\[.*\])?==([^,;*]+)", text))
-    )
+    matches = (re.fullmatch(r"([a-z0-9-]+)(?:\[.*\])?==([^,;*]+)", text) for text in cell.asked)
+    pins = {match[1]: match[2] for match in matches if match}
     return pins | {axis: value for axis, value in cell.at.items() if is_version_axis(axis) and axis != LOCK}
 
 

@@ -1,0 +1,80 @@
+"""The pipes, sockets and file locks that each process holds, and what is at the other end of each socket."""
+
+import contextlib
+import os
+import re
+import socket
+import struct
+
+from forkwatch.evidence import procfs
+from forkwatch.model.evidence import Channel
+
+_MOST_DESCRIPTORS = 512
+_MODES = {os.O_RDONLY: "read", os.O_WRONLY: "write", os.O_RDWR: "both"}
+_TCP_STATES = {"01": "connected", "02": "connecting", "0A": "listening"}
+_SOCK_DIAG, _BY_FAMILY, _DUMP_REQUEST, _SHOW_PEER, _PEER = 4, 20, 0x301, 4, 2
+
+
+def open_socket_directory() -> socket.socket | None:
+    """A line to the kernel's list of sockets. It speaks for the network namespace that it was opened in."""
+    with contextlib.suppress(OSError):
+        return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG)
+    return None
+
+
+def unix_peers(directory: socket.socket | None) -> dict[int, int]:
+    """/proc does not say which two Unix sockets are connected; sock_diag does."""
+    peers: dict[int, int] = {}
+    if directory is None:
+        return peers
+    request = struct.pack("=BBHIIIII", socket.AF_UNIX, 0, 0, 0xFFFFFFFF, 0, _SHOW_PEER, 0, 0)
+    with contextlib.suppress(OSError, struct.error):
+        directory.settimeout(1)
+        directory.send(struct.pack("=IHHII", 16 + len(request), _BY_FAMILY, _DUMP_REQUEST, 1, 0) + request)
+        while data := directory.recv(1 << 16):
+            while data:
+                length, kind = struct.unpack_from("=IH", data)
+                if kind != _BY_FAMILY:
+                    return peers
+                if length >= 40 and struct.unpack_from("=H", data, 34)[0] == _PEER:
+                    peers[struct.unpack_from("=I", data, 20)[0]] = struct.unpack_from("=I", data, 36)[0]
+                data = data[(length + 3) & ~3 :]
+    return peers
+
+
+def known_sockets(pid: int, directory: socket.socket | None) -> dict[str, Channel]:
+    """The sockets of a process's network namespace. Addresses stay out: only ports are ever shown."""
+    found = {
+        f"socket:[{inode}]": Channel(id=f"socket:[{inode}]", mode="connected", peer=f"socket:[{peer}]", detail="unix")
+        for inode, peer in unix_peers(directory).items()
+    }
+    lines = [
+        line.split() for name in ("tcp", "tcp6") for line in procfs.read(f"/proc/{pid}/net/{name}").splitlines()[1:]
+    ]
+    by_ends = {(fields[1][-13:], fields[2][-13:]): fields[9] for fields in lines}
+    for _, local, remote, state, *rest in lines:
+        peer = by_ends.get((remote[-13:], local[-13:]), "0")
+        port = int((local if state == "0A" else remote)[-4:], 16)
+        found[f"socket:[{rest[5]}]"] = Channel(
+            id=f"socket:[{rest[5]}]",
+            mode=_TCP_STATES.get(state, "closing"),
+            peer=f"socket:[{peer}]" if peer != "0" else "",
+            detail=f"tcp port {port}",
+        )
+    return found
+
+
+def read_channels(pid: int, sockets: dict[str, Channel]) -> list[Channel]:
+    channels: dict[tuple[str, str], Channel] = {}
+    for number in procfs.numbers_in(f"/proc/{pid}/fd")[:_MOST_DESCRIPTORS]:
+        target = procfs.link(f"/proc/{pid}/fd/{number}")
+        if target.startswith("socket:"):
+            channels[target, ""] = sockets.get(target) or Channel(id=target, mode="open")
+            continue
+        info = procfs.read(f"/proc/{pid}/fdinfo/{number}")
+        if target.startswith("pipe:") and (flags := re.search(r"^flags:\s+(\d+)", info, re.MULTILINE)):
+            mode = _MODES.get(int(flags[1], 8) & os.O_ACCMODE, "both")
+            channels[target, mode] = Channel(id=target, mode=mode)
+        elif lock := re.search(r"^lock:.* \w+:\w+:(\d+) ", info, re.MULTILINE):
+            channels[lock[1], ""] = Channel(id=f"lock:{lock[1]}", mode="holds", detail=os.path.basename(target))
+    return list(channels.values())

@@ -1,0 +1,26 @@
+"""Small rules that recognise a mechanism in the evidence. None looks at a script's name or at a version."""
+
+from forkwatch.evidence.rules import forking, leaving, locks, pipes, pools, ranks
+from forkwatch.evidence.rules.case import Case, Match
+
+# The first that fits wins, so a cause comes before the waits that it leads to.
+RULES = (
+    pools.missing_main_guard,
+    pools.endless_respawning,
+    forking.inherited_signal_handler,
+    ranks.ranks_never_meet,
+    forking.lost_native_pool,
+    forking.lost_python_thread,
+    forking.lock_held_at_fork,
+    locks.lock_held_by_a_waiter,
+    pipes.nobody_reads,
+    pools.result_thread_died,
+    pools.worker_died,
+    pools.executor_missed_its_shutdown,
+    pipes.never_ends,
+    leaving.wait_during_exit,
+)
+
+
+def diagnose(case: Case) -> Match | None:
+    return next(filter(None, (rule(case) for rule in RULES)), None)

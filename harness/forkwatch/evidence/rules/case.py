@@ -1,0 +1,49 @@
+"""What a rule is given, and what it gives back."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from forkwatch.evidence.tracebacks import tracebacks
+from forkwatch.evidence.tree import Tree, own_frames
+from forkwatch.model.evidence import Diagnosis, Frame, Link, Process, Snapshot, Thread
+
+
+class Waiter(NamedTuple):
+    link: Link
+    process: Process
+    thread: Thread
+    frames: list[Frame]
+
+
+class Case:
+    def __init__(self, snapshot: Snapshot, chain: list[Link]) -> None:
+        self.snapshot, self.chain, self.tree = snapshot, chain, Tree(snapshot)
+        self.tracebacks = tracebacks(snapshot.output)
+
+    def waiters(self, *kinds: str) -> Iterator[Waiter]:
+        """Threads on the wait chain. One that is stuck elsewhere in the tree is no cause of this hang."""
+        for link in self.chain:
+            if not link.cycle and (not kinds or link.wait in kinds):
+                process, thread = self.tree.processes[link.pid], self.tree.thread(link.pid, link.tid)
+                yield Waiter(link, process, thread, own_frames(process, thread))
+
+    def closes_a_cycle(self, link: Link) -> bool:
+        """Whether what this link waits for is something that is already waiting for it."""
+        for later in self.chain[self.chain.index(link) + 1 :]:
+            if later.depth <= link.depth:
+                break
+            if later.cycle and later.depth == link.depth + 1:
+                return True
+        return False
+
+
+class Match(NamedTuple):
+    title: str
+    key: tuple[str, ...]  # what tells this fault from others under the same rule; it becomes the signature
+    diagnosis: Diagnosis
+
+
+def match(
+    rule: str, title: str, key: tuple[str, ...], observed: list[tuple[str, Frame | None]], inferred: str, remedy: str
+) -> Match:
+    return Match(title, (rule, *key), Diagnosis(rule=rule, observed=observed, inferred=inferred, remedy=remedy))

@@ -1,0 +1,125 @@
+"""A forked child has one thread, and a copy of all that the others were in the middle of."""
+
+import re
+from collections.abc import Iterator
+
+from forkwatch.evidence.rules.case import Case, Match, Waiter, match
+from forkwatch.evidence.tree import callers_frame, stable_name
+from forkwatch.model.evidence import Frame
+
+_SPAWN = 'start children with multiprocessing.get_context("spawn") or "forkserver"'
+# Each native pool: how its libraries and symbols are spelt, and how to keep it from starting threads.
+_POOLS = {
+    "OpenMP": (
+        r"libgomp|libiomp|libomp|GOMP_|__kmp_",
+        "set OMP_NUM_THREADS=1, or torch.set_num_threads(1) in the child",
+    ),
+    "BLAS": (r"openblas|libmkl|libblis|exec_blas", "set OPENBLAS_NUM_THREADS=1 and MKL_NUM_THREADS=1"),
+    "gRPC": (r"grpc", "open gRPC channels only after the fork"),
+    "Rust": (r"rayon|tokio|polars|tokenizers", "use the library only after the fork"),
+}
+
+
+def inherited_signal_handler(case: Case) -> Match | None:
+    for _, process, thread, frames in case.waiters():
+        audit = case.tree.audit_of(process)
+        inherited = {(f.file, f.function): name for name, f in (audit.handlers if audit else {}).items()}
+        running = thread.handling or next(
+            ((inherited[key], f) for f in reversed(frames) if (key := (f.file, f.function)) in inherited), None
+        )
+        if not process.forked or not running or running[1] not in frames:
+            continue
+        name, handler = running
+        if audit and name not in audit.handlers:
+            continue  # the child installed this one itself
+        return match(
+            "inherited_signal_handler",
+            f"a forked child is stuck in its parent's {name} handler",
+            (name, stable_name(handler)),
+            [(f"the child is inside a {name} handler{' that it inherited' if audit else ''}", handler)],
+            f"the handler {'was' if audit else 'was probably'} installed in the parent, and needs threads or locks "
+            "that did not survive the fork",
+            f"let the child end without a signal (close() and join() a pool before leaving it), or {_SPAWN}",
+        )
+    return None
+
+
+def _stranded(case: Case, *kinds: str) -> Iterator[tuple[Waiter, list[tuple[str, Frame | None]]]]:
+    """Forked children of a parent that had other threads, each with what was seen of those threads."""
+    for waiter in case.waiters(*kinds):
+        parent, fork = case.tree.processes.get(waiter.process.parent), case.tree.fork_of(waiter.process)
+        if not waiter.process.forked or waiter.thread.tid != waiter.process.pid or waiter.thread.handling:
+            continue
+        if fork and fork.threads > 1:
+            yield waiter, [("at the fork, another thread was in", frame) for frame in dict.fromkeys(fork.others[:2])]
+        elif not fork and parent and len(parent.threads) > 1:
+            yield waiter, [(f"the fork was not seen, but the parent has {len(parent.threads)} threads now", None)]
+
+
+def _is_alone(waiter: Waiter) -> bool:
+    return len(waiter.process.threads) == 1 and "futex:shared" not in waiter.thread.waits_on
+
+
+def lost_native_pool(case: Case) -> Match | None:
+    for waiter, _ in _stranded(case, "lock", "native", "running", "signal"):
+        frames = [*waiter.thread.native[:8], *(frame for frame in waiter.frames[:3] if frame.origin == "package")]
+        audit = case.tree.audit_of(waiter.process)
+        for pool, (spelling, remedy) in _POOLS.items():
+            frame = next((f for f in frames if re.search(spelling, f"{f.file} {f.function}", re.IGNORECASE)), None)
+            # A child that started a pool of its own is using it, not missing it.
+            if frame is None or len(waiter.process.threads) > 1 or (waiter.link.wait == "running" and pool == "BLAS"):
+                continue
+            started = sum(n for library, n in (audit.native if audit else {}).items() if re.search(spelling, library))
+            return match(
+                "lost_native_pool",
+                f"a forked child waits for {pool} threads that exist only in its parent",
+                (pool,),
+                [
+                    ("the child's only thread waits in", frame),
+                    *[(f"{pool} had {started} thread(s) at the fork", None)] * bool(started),
+                ],
+                f"the parent had started the {pool} thread pool; the child has its bookkeeping but none of its threads",
+                f"{_SPAWN}, or {remedy}",
+            )
+    return None
+
+
+def lost_python_thread(case: Case) -> Match | None:
+    for waiter, seen in _stranded(case, "signal", "thread"):
+        fork = case.tree.fork_of(waiter.process)
+        if _is_alone(waiter) and (fork is None or fork.others) and "timed" not in waiter.thread.waits_on:
+            return match(
+                "lost_python_thread",
+                "a forked child waits for a thread that exists only in its parent",
+                (stable_name(callers_frame(waiter.frames)),),
+                [("the child has no other thread that could wake it", None), *seen],
+                "it uses a queue, executor or event that one of the parent's threads was serving",
+                f"make that object in the child, or {_SPAWN}",
+            )
+    return None
+
+
+def lock_held_at_fork(case: Case) -> Match | None:
+    for waiter, seen in _stranded(case, "lock"):
+        fork, caller = case.tree.fork_of(waiter.process), callers_frame(waiter.frames)
+        once = next(
+            (f for f in waiter.thread.native if re.search("cxa_guard|pthread_once|call_once", f.function)), None
+        )
+        # An idle native pool holds no lock of ours: the holder must have been a thread that runs code.
+        if not _is_alone(waiter) or (fork and not fork.others) or "timed" in waiter.thread.waits_on:
+            continue
+        inside = waiter.frames[0].file if waiter.frames and waiter.frames[0].origin == "stdlib" else ""
+        return match(
+            "lock_held_at_fork",
+            "a forked child waits for a lock that was held at the fork",
+            (stable_name(caller), inside),
+            [
+                ("the child has no other thread that could release the lock", None),
+                *[("the lock guards a one-time initialisation in C++", once)] * bool(once),
+                *seen,
+            ],
+            "another thread held the lock at the moment of the fork, so the child's copy stays locked for ever "
+            "(unless the child takes it twice itself)",
+            f"{'make that first call before any thread starts' if once else 'fork before threads start'}, or {_SPAWN}",
+        )
+    return None

@@ -1,0 +1,47 @@
+"""Pipes that fill up, and pipes that never reach their end."""
+
+from forkwatch.evidence.rules.case import Case, Match, match
+from forkwatch.evidence.tree import callers_frame, find_frame, stable_name
+
+
+def nobody_reads(case: Case) -> Match | None:
+    for link, process, thread, frames in case.waiters("pipe write", "socket write"):
+        readers = [
+            p for end in thread.waits_on for p in (*case.tree.holders(end, "read"), *case.tree.peers(process, end))
+        ]
+        reading = any(
+            set(t.waits_on) & set(thread.waits_on) and t.syscall != "write" for p in readers for t in p.threads
+        )
+        if case.closes_a_cycle(link) and not reading and not thread.wakeups:
+            return match(
+                "nobody_reads",
+                "a pipe is full, and its reader is waiting for the writer to finish",
+                (stable_name(callers_frame(frames)), stable_name(case.chain[0].caller or case.chain[0].frame)),
+                [("no thread of any process is reading that pipe", None)],
+                "the writer cannot finish until the pipe is read, and the reader waits for it to finish first",
+                "read before you wait: empty the queue before join(), or use communicate() instead of wait()",
+            )
+    return None
+
+
+def never_ends(case: Case) -> Match | None:
+    for link, process, thread, frames in case.waiters("pipe read"):
+        writers = [writer for pipe in thread.waits_on for writer in case.tree.holders(pipe, "write")]
+        others = [writer for writer in writers if writer is not process]
+        only_itself = bool(writers) and not others and sum(bool(t.frames) for t in process.threads) == 1
+        # Orphans hang under whatever adopted them, and the child that was meant to write is a zombie.
+        orphans = others and all(other.parent not in case.tree.processes for other in others)
+        heirs = orphans and any(child.state == "Z" for child in case.tree.children(process))
+        waiting_for_us = others and process in writers and case.closes_a_cycle(link)
+        if find_frame(frames[:5], "multiprocessing/queues.py", "get") or not (only_itself or heirs or waiting_for_us):
+            continue  # a queue never ends by design
+        holder = f"{others[0].name}, which outlived the child that started it," if heirs else "the reader itself"
+        return match(
+            "pipe_never_ends",
+            "a reader waits for the end of a pipe that is still held open",
+            (stable_name(callers_frame(frames)), "heir" if heirs else "itself"),
+            [(f"{holder} holds the writing end", None)],
+            "a pipe ends only when every copy of its writing end is closed, and this one was forgotten",
+            "close the ends that a process does not use, and give daemons stdout=DEVNULL",
+        )
+    return None

@@ -1,0 +1,103 @@
+"""Process pools that wait for a result that will never come."""
+
+from collections import Counter
+
+from forkwatch.evidence.rules.case import Case, Match, match
+from forkwatch.evidence.tree import EXECUTOR, POOL, callers_frame, find_frame, own_frames, stable_name
+from forkwatch.model.evidence import Process, Thread
+
+_REPEATS = 3
+
+
+def _pool_thread(process: Process, function: str) -> Thread | None:
+    return next((thread for thread in process.threads if find_frame(own_frames(process, thread), POOL, function)), None)
+
+
+def missing_main_guard(case: Case) -> Match | None:
+    for traceback in case.tracebacks:
+        if find_frame(traceback.frames, "multiprocessing/spawn.py", "_check_not_importing_main"):
+            return match(
+                "missing_main_guard",
+                "each child runs the script again, and tries to start children of its own",
+                (),
+                [("a child failed while it imported the main module, at", callers_frame(traceback.frames))],
+                "under spawn and forkserver every child imports the script, and this one starts processes on import",
+                'move the code that starts processes under `if __name__ == "__main__":`',
+            )
+    return None
+
+
+def endless_respawning(case: Case) -> Match | None:
+    snapshot = case.snapshot
+    failures = Counter((each.exception, stable_name(each.frames[0])) for each in case.tracebacks)
+    repeated = next((key for key, count in failures.most_common(1) if count >= _REPEATS), None)
+    pools = [waiter.process for waiter in case.waiters("pool") if _pool_thread(waiter.process, "_handle_workers")]
+    workers = [worker for pool in pools for worker in case.tree.workers(pool)]
+    young = any(process.age < 2 < snapshot.processes[0].age for process in snapshot.processes)
+    # With maxtasksperchild a healthy pool replaces its workers too, but those are seen at work.
+    at_work = any(callers_frame(own_frames(worker, thread)) for worker in workers for thread in worker.threads)
+    quiet = pools and not at_work and len(snapshot.forks) >= 50 and snapshot.forks[-1].at - snapshot.forks[-20].at < 2
+    if not (repeated and (snapshot.started or young or pools)) and not (quiet and not case.tracebacks):
+        return None
+    last = next((t for t in reversed(case.tracebacks) if (t.exception, stable_name(t.frames[0])) == repeated), None)
+    return match(
+        "endless_respawning",
+        "workers die as they start, and are replaced for ever",
+        repeated or (),
+        [(f"worker after worker fails with {last.exception}: {last.message[:80]}", last.frames[0])]
+        if last
+        else [("workers are forked many times a second, and none was seen running a task", None)],
+        "each worker dies before it takes a task, and is replaced without the caller being told",
+        "fix the workers' start-up; ProcessPoolExecutor raises BrokenProcessPool where Pool tries again",
+    )
+
+
+def result_thread_died(case: Case) -> Match | None:
+    for waiter in case.waiters("pool"):
+        if _pool_thread(waiter.process, "_handle_workers") and not _pool_thread(waiter.process, "_handle_results"):
+            cause = next((t for t in case.tracebacks if find_frame(t.frames, POOL, "_handle_results")), None)
+            seen = [(f"it died of {cause.exception}: {cause.message[:80]}", cause.frames[0])] if cause else []
+            return match(
+                "result_thread_died",
+                "the pool's thread that collects results has died",
+                (),
+                [("the pool has no _handle_results thread any more", None), *seen],
+                "a result or an exception could not be unpickled, which killed the thread that delivers them",
+                "make it picklable (an exception must accept its own .args), or use ProcessPoolExecutor, which raises",
+            )
+    return None
+
+
+def worker_died(case: Case) -> Match | None:
+    for waiter in case.waiters("pool", "pipe read", "socket read", "semaphore"):
+        workers, manager = case.tree.workers(waiter.process), _pool_thread(waiter.process, "_handle_workers")
+        dead = next((worker for worker in workers if worker.exit), None)
+        # A pool starts its workers before its threads, so a worker with a later id is a replacement.
+        replaced = waiter.link.wait == "pool" and manager and any(worker.pid > manager.tid > 0 for worker in workers)
+        if (dead or replaced) and all(worker.state == "Z" or case.tree.is_resting(worker) for worker in workers):
+            return match(
+                "worker_died",
+                "a worker died, and its result is still awaited",
+                (stable_name(callers_frame(waiter.frames)),),
+                [(f"a worker ended with status {dead.exit}" if dead else "a worker is newer than its pool", None)],
+                "a worker was killed, crashed or exited in the middle of a task, and nothing tells the waiter",
+                "find out why it died (the out-of-memory killer is common); ProcessPoolExecutor notices and raises",
+            )
+    return None
+
+
+def executor_missed_its_shutdown(case: Case) -> Match | None:
+    for waiter in case.waiters("thread"):
+        closing = find_frame(waiter.frames, EXECUTOR, "shutdown", "_python_exit")
+        workers = case.tree.workers(waiter.process)
+        managing = any(other.process is waiter.process for other in case.waiters("pool"))
+        if closing and managing and workers and all(map(case.tree.is_resting, workers)):
+            return match(
+                "executor_missed_its_shutdown",
+                "an executor that is shutting down waits for a result, with no job running",
+                (),
+                [("no worker has a job, and none has been told to stop", None)],
+                "the manager thread still counted a job, such as a cancelled one, when it was told to shut down",
+                "do not cancel jobs just before shutdown, or try a newer Python",
+            )
+    return None

@@ -1,0 +1,117 @@
+"""What the kernel says of each thread: its state, its system call, and what that call is waiting on."""
+
+import contextlib
+import os
+import platform
+import re
+import struct
+from typing import NamedTuple
+
+from forkwatch.evidence import procfs
+from forkwatch.model.evidence import Thread
+
+_CALLS = {
+    "x86_64": """0 read 1 write 7 poll 19 read 20 write 23 select 34 pause 35 sleep 42 connect 43 accept 44 write
+        45 read 46 write 47 read 61 wait4 72 fcntl 73 flock 128 pause 130 pause 202 futex 230 sleep 232 epoll
+        247 waitid 257 open 270 select 271 poll 281 epoll 288 accept 441 epoll""",
+    "aarch64": """22 epoll 25 fcntl 32 flock 56 open 63 read 64 write 65 read 66 write 72 select 73 poll 95 waitid
+        98 futex 101 sleep 115 sleep 133 pause 137 pause 202 accept 203 connect 206 write 207 read 211 write 212 read
+        242 accept 260 wait4 441 epoll""",
+}.get(platform.machine(), "")
+_NAMES = {int(number): name for number, name in re.findall(r"(\d+) (\w+)", _CALLS)}
+# Where ptrace is refused the call is hidden, but the kernel function that the thread sleeps in is not.
+_BY_WAIT_CHANNEL = {
+    "do_wait": "wait4",
+    "pipe_read": "read",
+    "pipe_write": "write",
+    "futex": "futex",
+    "nanosleep": "sleep",
+    "lock_inode_wait": "flock",
+    "ep_poll": "epoll",
+    "poll_schedule": "poll",
+}
+_FUTEX_PRIVATE = 128
+_MOST_DESCRIPTORS = 256
+
+
+class Effort(NamedTuple):
+    cpu: float
+    wakeups: int
+
+
+def efforts(pid: int) -> dict[int, Effort]:
+    found = {}
+    for tid in procfs.numbers_in(f"/proc/{pid}/task"):
+        if len(fields := procfs.read(f"/proc/{pid}/task/{tid}/schedstat").split()) == 3:
+            found[tid] = Effort(int(fields[0]) / 1e9, int(fields[2]))
+        elif entry := procfs.stat(tid, f"/proc/{pid}/task"):
+            found[tid] = Effort(entry.cpu, 0)
+    return found
+
+
+def inner_id(pid: int, tid: int) -> int:
+    """A thread's id as its own PID namespace knows it."""
+    match = re.search(r"^NSpid:.*?(\d+)$", procfs.read(f"/proc/{pid}/task/{tid}/status"), re.MULTILINE)
+    return int(match[1]) if match else tid
+
+
+def read_memory(pid: int, address: int, size: int) -> bytes:
+    with contextlib.suppress(OSError, OverflowError), open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        return os.pread(memory.fileno(), size, address)
+    return b""
+
+
+def read_thread(pid: int, tid: int) -> Thread | None:
+    folder = f"/proc/{pid}/task/{tid}"
+    if not (entry := procfs.stat(tid, f"/proc/{pid}/task")):
+        return None
+    thread = Thread(tid=tid, name=entry.name, state=entry.state, wchan=procfs.read(f"{folder}/wchan").strip("0\n"))
+    fields = procfs.read(f"{folder}/syscall").split()
+    if len(fields) == 9:
+        arguments = [int(field, 16) for field in fields[1:7]]
+        thread.syscall = _NAMES.get(int(fields[0]), f"call {fields[0]}")
+        thread.waits_on = _waited_on(pid, thread.syscall, arguments)
+    elif entry.state != "R":
+        thread.syscall = next((call for part, call in _BY_WAIT_CHANNEL.items() if part in thread.wchan), "")
+    return thread
+
+
+def _waited_on(pid: int, call: str, arguments: list[int]) -> tuple[str, ...]:
+    if call in ("wait4", "waitid"):
+        child = arguments[0] if call == "wait4" else arguments[1] if arguments[0] == 1 else 0
+        return (f"pid:{child}",) if 0 < child < 2**31 else ()
+    if call == "futex":
+        return ("futex:private" if arguments[1] & _FUTEX_PRIVATE else "futex:shared", *["timed"] * bool(arguments[3]))
+    if call in ("flock", "fcntl"):
+        with contextlib.suppress(OSError):
+            return (f"lock:{os.stat(f'/proc/{pid}/fd/{arguments[0]}').st_ino}",)
+    ends = (procfs.link(f"/proc/{pid}/fd/{number}") for number in _descriptors(pid, call, arguments))
+    return tuple(dict.fromkeys(end for end in ends if end.startswith(("pipe:", "socket:"))))
+
+
+def _descriptors(pid: int, call: str, arguments: list[int]) -> list[int]:
+    if call in ("read", "write", "accept", "connect"):
+        return [arguments[0]]
+    if call == "poll":
+        data = read_memory(pid, arguments[0], 8 * min(arguments[1], _MOST_DESCRIPTORS))
+        return [number for number, _ in struct.iter_unpack("ii", data[: len(data) // 8 * 8])]
+    if call == "select" and arguments[1]:
+        count = min(arguments[0], 1024)
+        bits = int.from_bytes(read_memory(pid, arguments[1], (count + 7) // 8), "little")
+        return [number for number in range(count) if bits >> number & 1]
+    if call == "epoll":
+        watched = re.findall(r"^tfd:\s+(\d+)", procfs.read(f"/proc/{pid}/fdinfo/{arguments[0]}"), re.MULTILINE)
+        return [int(number) for number in watched[:_MOST_DESCRIPTORS]]
+    return []
+
+
+def owner_of(pid: int, handle: int, tids: dict[int, int]) -> int | None:
+    """The thread behind a pthread handle. `tids` maps ids inside the namespace to ours.
+
+    Python knows its threads by handle and the kernel by id. The handle points at the C library's record of the
+    thread, which holds the id: at a known place for glibc, and somewhere in the first kilobyte for others.
+    """
+    data = read_memory(pid, handle, 1024)
+    words = [word for (word,) in struct.iter_unpack("i", data[: len(data) // 4 * 4])]
+    usual = [words[offset // 4] for offset in (720, 208) if offset // 4 < len(words)]
+    return next((tids[word] for word in (*usual, *words) if word in tids), None)

@@ -1,0 +1,142 @@
+"""What one thread is waiting for, and which threads could end that wait."""
+
+import re
+from typing import NamedTuple
+
+from forkwatch.evidence.tree import EXECUTOR, POOL, Tree, find_frame, is_busy, is_idle, main_thread, own_frames
+from forkwatch.model.evidence import Frame, Process, Thread
+
+Target = tuple[Process, Thread | None]
+
+
+class Wait(NamedTuple):
+    kind: str
+    text: str
+    targets: list[Target]
+
+
+def _mains(processes: list[Process]) -> list[Target]:
+    return [(process, main_thread(process)) for process in processes]
+
+
+def _working(tree: Tree, processes: list[Process]) -> list[Target]:
+    return _mains([process for process in processes if not tree.is_resting(process)])
+
+
+def _other_threads(process: Process, thread: Thread) -> list[Target]:
+    return [(process, t) for t in process.threads if t is not thread and t.frames and not is_idle(process, t)]
+
+
+def _family(tree: Tree, process: Process) -> list[Target]:
+    """For a wait that names nobody: the process's own workers, and the workers that it has a connection to."""
+    parent = tree.processes.get(process.parent)
+    siblings = {worker.pid for worker in tree.workers(parent)} if parent else set()
+    connected = [peer for c in process.channels if c.detail.startswith("tcp") for peer in tree.peers(process, c.id)]
+    peers = {peer.pid: peer for peer in connected if peer.pid in siblings - {process.pid}}
+    return _working(tree, [*tree.workers(process), *peers.values()])
+
+
+def wait_of(tree: Tree, process: Process, thread: Thread) -> Wait:
+    frames = own_frames(process, thread)
+    if process.state == "Z":
+        code = process.exit or 0
+        ending = f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
+        return Wait("dead", f"{ending}, and has not been reaped", [])
+    if thread.state in ("T", "t"):
+        return Wait("stopped", "is stopped by a signal or a debugger", [])
+    if is_busy(thread):
+        return Wait("running", "is running, in", [])
+    for find in (_on_child, _on_pool, _on_file_lock, _on_channel, _on_thread):
+        if wait := find(tree, process, thread, frames):
+            return wait
+    if thread.syscall == "sleep" or (thread.syscall == "select" and not thread.waits_on):
+        return Wait(
+            "sleep", "sleeps and wakes, over and over, in" if thread.wakeups else "sleeps in", _family(tree, process)
+        )
+    if "futex:shared" in thread.waits_on and frames and frames[0].file.startswith("multiprocessing/"):
+        return Wait("semaphore", "waits on a lock or queue shared between processes", _family(tree, process))
+    if thread.syscall == "futex":
+        return Wait("lock", "is blocked on a lock or condition in", [*_family(tree, process)])
+    return Wait("native", f"is blocked ({thread.syscall}) in" if thread.syscall else "is in", _family(tree, process))
+
+
+def _on_child(tree: Tree, process: Process, thread: Thread, frames: list[Frame]) -> Wait | None:
+    joining = find_frame(frames[:6], "multiprocessing/process.py", "join")
+    if (
+        thread.syscall not in ("wait4", "waitid")
+        and not joining
+        and not find_frame(frames[:2], "subprocess.py", "_wait", "_try_wait")
+    ):
+        return None
+    children = tree.workers(process) if joining else tree.children(process)
+    named = [child for child in children if f"pid:{child.inner_pid}" in thread.waits_on]
+    named = named or [
+        holder for pipe in thread.waits_on for holder in tree.holders(pipe, "write") if holder in children
+    ]
+    return Wait("child", "waits for its child to exit", _mains(named) or _working(tree, children) or _mains(children))
+
+
+def _on_pool(tree: Tree, process: Process, thread: Thread, frames: list[Frame]) -> Wait | None:
+    result = frames and frames[0].file == "threading.py" and find_frame(frames[:4], POOL, "wait", "get", "next")
+    if not result and not find_frame(frames[:4], EXECUTOR, "wait_result_broken_or_wakeup", "_queue_management_worker"):
+        return None
+    workers = tree.workers(process)
+    targets = _working(tree, workers) + [
+        t for t in _other_threads(process, thread) if t[1] and find_frame(t[1].frames, POOL)
+    ]
+    idle = workers and all(map(tree.is_resting, workers))
+    return Wait("pool", "waits for a pool's result" + ("; every worker is idle" if idle else ""), targets)
+
+
+def is_polling_for_lock(thread: Thread, frames: list[Frame]) -> bool:
+    """It sleeps inside a function whose name says that it takes a lock."""
+    sleeping = thread.syscall in ("sleep", "select", "poll") and not thread.waits_on
+    return sleeping and any(re.search(r"acquire|(?<![bc])lock", f.function, re.IGNORECASE) for f in frames[:2])
+
+
+def _on_file_lock(tree: Tree, process: Process, thread: Thread, frames: list[Frame]) -> Wait | None:
+    polling = is_polling_for_lock(thread, frames)
+    if not polling and thread.syscall not in ("flock", "fcntl"):
+        return None
+    held = [(p, c) for p in tree.processes.values() if p is not process for c in p.channels if c.mode == "holds"]
+    held = [(holder, channel) for holder, channel in held if channel.id in thread.waits_on or not thread.waits_on]
+    if polling and not held:
+        return None
+    name = f"the lock on {held[0][1].detail}" if held else "a file lock that a process outside this tree holds"
+    if polling:
+        return Wait("lock poll", f"polls for a lock; another process holds {name}", _mains([p for p, _ in held]))
+    return Wait("file lock", f"waits for {name}", _mains([holder for holder, _ in held]))
+
+
+def _on_channel(tree: Tree, process: Process, thread: Thread, frames: list[Frame]) -> Wait | None:
+    pipes = [channel for channel in thread.waits_on if channel.startswith("pipe:")]
+    sockets = [channel for channel in thread.waits_on if channel.startswith("socket:")]
+    writing = thread.syscall == "write"
+    if not pipes and not sockets:
+        hidden = "pipe" in thread.wchan
+        return (
+            Wait("pipe write" if writing else "pipe read", "waits on a pipe", _family(tree, process))
+            if hidden
+            else None
+        )
+    if thread.syscall == "accept":
+        return Wait("socket", "waits for a connection", _family(tree, process))
+    ends = [holder for pipe in pipes for holder in tree.holders(pipe, "read" if writing else "write", "both")]
+    ends += [peer for socket in sockets for peer in tree.peers(process, socket)]
+    others = list({end.pid: end for end in ends if end is not process}.values())
+    what = "pipe" if pipes else "socket"
+    text = f"waits to write to a full {what}" if writing else f"waits to read from a {what}"
+    if not others:
+        text += ", whose other end only it holds" if ends else ", whose other end is outside this tree"
+    targets = _working(tree, others) or _mains(others[:1]) or (_other_threads(process, thread) if ends else [])
+    return Wait(f"{what} {'write' if writing else 'read'}", text, targets)
+
+
+def _on_thread(tree: Tree, process: Process, thread: Thread, frames: list[Frame]) -> Wait | None:
+    if not frames or frames[0].file != "threading.py":
+        return None
+    others = _other_threads(process, thread)
+    if find_frame(frames[:3], "threading.py", "join", "_shutdown"):
+        resting = [(process, t) for t in process.threads if t is not thread and t.frames]
+        return Wait("thread", "waits for a thread to end", others or [*resting])
+    return Wait("signal", "waits to be woken by another thread", others + _family(tree, process))

@@ -1,0 +1,56 @@
+"""The few lines that explain a hang or a failure. What was seen comes first, and what is inferred says so."""
+
+from forkwatch.evidence.rules.case import Case
+from forkwatch.evidence.tree import callers_frame
+from forkwatch.model.evidence import Diagnosis, Frame, Link
+
+_WIDEST = 62
+_MOST_LINKS = 12
+
+_Row = tuple[str, str]
+
+
+def _link_rows(case: Case, link: Link) -> list[_Row]:
+    process = case.tree.processes[link.pid]
+    indent = "  " * max(0, link.depth - 1)
+    start = (
+        f"{indent}{'└ ' if link.depth else ''}{link.who}{f' (and {link.count - 1} alike)' if link.count > 1 else ''}"
+    )
+    if link.cycle:
+        return [(f"{start}, as above: a cycle", "")]
+    place = " ← ".join(frame.place for frame in (link.frame, link.caller) if frame)
+    text = link.text if place else link.text.removesuffix(" in").rstrip(",")
+    fork, site = case.tree.fork_of(process), case.tree.fork_site(process)
+    if link.depth and link.tid == link.pid and site and site.origin != "stdlib" and (fork is None or fork.threads > 1):
+        origin = f"{start}, forked{f' from {fork.threads} threads' if fork else ''} at"
+        return [(origin, site.place), (f"{indent}  {text}", place)]
+    return [(f"{start} {text}", place)]
+
+
+def _aligned(rows: list[_Row]) -> list[str]:
+    width = min(_WIDEST, max((len(text) for text, place in rows if place), default=0))
+    return [f"{text:{width}}  {place}".rstrip() for text, place in rows]
+
+
+def _lines(rows: list[_Row], diagnosis: Diagnosis | None) -> list[str]:
+    if diagnosis is None:
+        return _aligned(rows)
+    seen = [(f"Seen: {text}", frame.place if frame else "") for text, frame in diagnosis.observed]
+    return [*_aligned(rows + seen), f"Inferred: {diagnosis.inferred}.", f"Remedy: {diagnosis.remedy}."]
+
+
+def explain_hang(case: Case, diagnosis: Diagnosis | None) -> str:
+    rows = [row for link in case.chain[:_MOST_LINKS] for row in _link_rows(case, link)]
+    if len(case.chain) > _MOST_LINKS:
+        rows.append((f"…and {len(case.chain) - _MOST_LINKS} more waits", ""))
+    if not rows:
+        rows.append(("It ended just after its deadline, before it could be looked at.", ""))
+    lines = _lines(rows, diagnosis)
+    if case.snapshot.step:
+        lines.insert(0, f"In the step {case.snapshot.step!r}:")
+    return "\n".join([*lines, *(f"Missing: {problem}." for problem in case.snapshot.missing)])
+
+
+def explain_failure(title: str, frames: list[Frame], diagnosis: Diagnosis | None) -> str:
+    places = dict.fromkeys(frame.place for frame in (*frames[:1], callers_frame(frames)) if frame)
+    return "\n".join(_lines([(title, " ← ".join(places))], diagnosis))

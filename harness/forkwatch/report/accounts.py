@@ -1,0 +1,58 @@
+"""The account of a live process tree, as text or Markdown."""
+
+from forkwatch.evidence.tree import is_idle
+from forkwatch.model.evidence import Account, Process, Thread
+from forkwatch.report.phrases import plural, visible
+
+_MOST_SHOWN = 30
+
+
+def thread_state(thread: Thread) -> str:
+    doing = thread.syscall or thread.wchan or {"R": "running"}.get(thread.state, thread.state or "state unknown")
+    return f"{doing}, {thread.cpu:.0%} CPU, {thread.wakeups:g} wake-ups/s"
+
+
+def shown_threads(process: Process) -> list[Thread]:
+    """Idle pool threads, and native threads with no Python frames, are folded away."""
+    return [t for t in process.threads if t.tid == process.pid or (t.frames and not is_idle(process, t))]
+
+
+def stack_lines(account: Account) -> list[str]:
+    on_chain = {link.pid for link in account.chain}
+    processes = sorted(account.snapshot.processes, key=lambda process: process.pid not in on_chain)
+    lines = []
+    for process in processes[:_MOST_SHOWN]:
+        threads, count = shown_threads(process), plural(len(process.threads), "thread")
+        folded = f", {len(process.threads) - len(threads)} idle or native not shown" * (
+            len(process.threads) > len(threads)
+        )
+        lines.append(f"{process.pid} {process.name} (child of {process.parent}): {count}{folded}")
+        for thread in threads[:_MOST_SHOWN]:
+            lines.append(f"  {thread.name or thread.tid}: {thread_state(thread)}")
+            lines += [f"    {frame.place}" for frame in (*thread.native, *thread.frames)]
+            lines += [f"      {text}" for text in thread.locals]
+        lines += [f"  {name}={value}" for name, value in process.environment.items()]
+    if len(processes) > _MOST_SHOWN:
+        lines.append(f"…and {len(processes) - _MOST_SHOWN} more processes; --json has them all")
+    return [visible(line) for line in lines]
+
+
+def opening(account: Account, progress: str | None) -> str:
+    if progress:
+        return f"This tree seems to be making progress: {progress}. What follows is one moment of it."
+    return f"{account.title[:1].upper()}{account.title[1:]} ({account.kind}, signature {account.signature})."
+
+
+def as_text(account: Account, progress: str | None, *, stacks: bool) -> str:
+    lines = [opening(account, progress), "", *account.explanation.splitlines()]
+    return "\n".join([*map(visible, lines), *(["", *stack_lines(account)] if stacks else [])]) + "\n"
+
+
+def as_markdown(account: Account, progress: str | None) -> str:
+    from forkwatch.report.markdown import escaped, fenced
+
+    stacks = fenced("\n".join(stack_lines(account))[:50_000])
+    return (
+        f"**{escaped(opening(account, progress))}**\n\n{fenced(account.explanation)}\n\n"
+        f"<details><summary>Stacks</summary>\n\n{stacks}\n\n</details>\n"
+    )
