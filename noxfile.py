@@ -43,6 +43,12 @@ def block(session: nox.Session, name: str) -> None:
 
 
 @nox.session
+def nightly(session: nox.Session) -> None:
+    """Measure the newest releases beside the last good ones."""
+    run(session, ["forkwatch", "nightly", *session.posargs])
+
+
+@nox.session
 def envs(session: nox.Session) -> None:
     """Build a matrix's environments, and run no trial."""
     run(session, ["forkwatch", "matrix", "--build-only", *session.posargs])

@@ -14,7 +14,7 @@ from forkwatch.model.errors import BadInput
 from forkwatch.model.planning import Block
 from forkwatch.model.records import Cell, Pair
 from forkwatch.model.summary import Summary
-from forkwatch.plan.values import parse_count
+from forkwatch.plan.values import parse_count, parse_duration
 from forkwatch.report import phrases
 from forkwatch.report.terminal import Printer, plain_console
 from forkwatch.runner.listener import Listener, Progress
@@ -81,6 +81,12 @@ class Display(Listener):
             self._last_line = now
             self.note(text)
 
+    def belief(self, labels: list[str], trials: list[int], boundaries: list[float]) -> None:
+        bars = "".join("▁▂▃▄▅▆▇█"[min(7, int(chance**0.5 * 8))] for chance in boundaries)
+        likeliest = sorted(sorted(range(len(boundaries)), key=boundaries.__getitem__)[-3:])
+        named = [f"{labels[n]} → {labels[n + 1]} {boundaries[n]:.0%}" for n in likeliest if boundaries[n] >= 0.1]
+        self.note(f"{sum(trials):4} trials  {labels[0]} {bars[:100]} {labels[-1]}  {', '.join(named)}")
+
     def decided(self, part: Summary) -> None:
         self.clear()
         self.printer.findings(part)
@@ -104,9 +110,11 @@ def conduct(
         results=arguments.results,
         jobs=option(arguments, "jobs", parse_count),
         seed=arguments.seed,
+        budget=option(arguments, "budget", parse_duration),
         memory_limit=megabytes and megabytes * 2**20,
         dry_run=arguments.dry_run,
         resume=arguments.resume,
+        allow_mps=arguments.allow_mps,
         listener=display,
     )
     try:

@@ -14,6 +14,10 @@ from forkwatch.model.errors import BadInput, ForkwatchError, unknown
 COMMANDS = {
     "matrix": "measure a matrix of versions, and report what changed",
     "run": "run one scenario, script or command many times",
+    "bisect": "find the releases that changed a scenario",
+    "narrow": "find the package, and its release, between a good lock and a bad one",
+    "nightly": "measure the newest releases beside the last good ones",
+    "gate": "compare a local checkout with its last release",
     "compare": "compare two stored versions or runs",
     "explain": "say why a live process tree is stuck",
     "list": "show the built-in scenarios and the matrices",

@@ -24,6 +24,7 @@ _BLOCK_OPTIONS = (
     ("timeout", "SECONDS", False, "the deadline of a whole trial (default 60)"),
     ("network", "host", False, "let the script reach the network; trials then run one at a time"),
     ("overlap", None, False, "let trials overlap even where namespaces are refused"),
+    ("shake", None, False, "seeded pauses and CPU pinning around forks and thread starts, to widen races"),
     ("metric", "METRIC", True, "judge only these: hang_rate, failure_rate, step:NAME, fact:NAME"),
     ("margin", "SHARE", False, "rates this close count as the same (default 0.1)"),
     ("compare", "AXIS", True, "compare along these axes only, or `none`"),
@@ -53,9 +54,11 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     add_results_option(parser)
     group = parser.add_argument_group("how to run")
     group.add_argument("--jobs", metavar="N", help="CPU slots (default: the cores); 1 means no overlap at all")
+    group.add_argument("--budget", metavar="DURATION", help="end within this time, such as 10m")
     group.add_argument("--memory-limit", metavar="MB", help="stop a trial that uses more (default: half the memory)")
     group.add_argument("--seed", type=int, metavar="N", help="replay the order of trials, and the pauses of --shake")
     group.add_argument("--resume", action="store_true", help="finish the last unfinished run of this same command")
+    group.add_argument("--allow-mps", action="store_true", help="let MPS scenarios run; they can wedge a GPU")
     group.add_argument("--dry-run", action="store_true", help="show the plan, and build and store nothing")
     group.add_argument("--strict", action="store_true", help="skipped cells and undecided comparisons give status 3")
     group.add_argument("--json", action="store_true", help="print one JSON document; progress goes to standard error")

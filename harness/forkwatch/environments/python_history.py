@@ -4,6 +4,8 @@ import datetime
 
 from packaging.version import Version
 
+from forkwatch.environments.cache import Cache
+from forkwatch.environments.interpreters import OLDEST, downloadable_pythons
 from forkwatch.environments.releases import Release
 
 # For each minor version, the day of patch release 0, 1, 2…
@@ -44,3 +46,12 @@ def established_pythons(day: str) -> list[str]:
     """The minor versions that were a year old on that day, newest first: those that packages had wheels for."""
     year_before = (datetime.date.fromisoformat(day) - datetime.timedelta(days=365)).isoformat()
     return [minor for minor, days in reversed(_DAYS.items()) if days[:10] <= year_before] or [next(iter(_DAYS))]
+
+
+def published_pythons(cache: Cache) -> list[Release]:
+    """The table's releases, and the later ones that uv knows of."""
+    releases = {release.version: release for release in python_releases()}
+    for version in downloadable_pythons(cache):
+        if Version(version) >= OLDEST:
+            releases.setdefault(version, Release(version, None))
+    return sorted(releases.values(), key=lambda release: Version(release.version))

@@ -143,7 +143,7 @@ def _resolve_packages(cache: Cache, recipe: Recipe, executable: str, python: str
 
 def _compile(cache: Cache, lines: list[str], executable: str, python: str, day: str | None, pre: bool) -> Resolution:
     options = ["--python", executable, "--python-version", python, "--format", "pylock.toml"]
-    if day:
+    if day and day < today():
         options += ["--exclude-newer", f"{_days_after(day, 1)}T00:00:00Z"]  # to uv, a bare date is local time
     if pre:
         options += ["--prerelease", "allow"]

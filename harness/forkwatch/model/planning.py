@@ -26,6 +26,7 @@ class Traits(Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
     timeout: float | None = None
     needs: tuple[Need, ...] = ()
     uses_gpu: bool = False
+    check_devices: bool = False
     when: dict[str, Extra] = {}
     env: dict[str, str] = {}
     private_home: bool = False

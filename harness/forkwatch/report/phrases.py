@@ -171,6 +171,8 @@ def cell_notes(cell: CellResult) -> list[str]:
     notes = [f"{cell.scenario}: {note}" for note in cell.notes]
     if cell.isolation == "subreaper":
         notes.append("trials ran without namespaces, on the machine's own network and /dev/shm")
+    if cell.shake is not None:
+        notes.append(f"trials were shaken (--seed {cell.shake}), so these rates are not those of plain runs")
     if cell.leftovers:
         notes.append(f"{cell.scenario} left processes behind, which were ended; --json names them")
     if cell.start_method and cell.start_methods_used and cell.start_method not in cell.start_methods_used:

@@ -26,5 +26,8 @@ class Listener:
     def progress(self, progress: Progress) -> None:
         pass
 
+    def belief(self, labels: list[str], trials: list[int], boundaries: list[float]) -> None:
+        """A search's chance of a boundary after each candidate but the last."""
+
     def decided(self, part: Summary) -> None:
         """Some connected cells have had all their trials."""

@@ -21,7 +21,7 @@ from forkwatch.model.records import Status, Trial
 from forkwatch.runner.groups import Group, Ticket, connected
 from forkwatch.runner.listener import Listener, Progress
 from forkwatch.store.writing import RunWriter
-from forkwatch.trial.execute import Result, Setting, Skipped, Void, run_trial
+from forkwatch.trial.execute import DeviceUnhealthy, Result, Setting, Skipped, Void, run_trial
 
 MOST_IN_FLIGHT = 128
 _ATTEMPTS = 3
@@ -52,6 +52,7 @@ class Scheduler:
         self._shuffle = random.Random(writer.run.header.seed)
         self._environments: dict[str, Environment] = {}  # by cell
         self._to_build: deque[tuple[Resolution, list[Job]]] = deque()
+        self._jobs: list[Job] = []  # those that may still get trials
         self._building: Job | None = None
         self._flying: dict[Ticket, Group] = {}
         self._outcomes: Counter[str] = Counter()
@@ -61,7 +62,8 @@ class Scheduler:
     def measure(self, plan: Plan, resolutions: dict[str, Resolution], on_decided: Callable[[list[str]], None]) -> bool:
         """Returns whether every trial that was wanted has run."""
         groups = [Group(part, self._writer.run, self._shuffle) for part in connected(plan)]
-        self._queue_builds([job for group in groups for job in group.jobs.values()], resolutions)
+        self._jobs = [job for group in groups for job in group.jobs.values()]
+        self._queue_builds(self._jobs, resolutions)
         try:
             while groups and not self._limits.interrupted.is_set() and time.monotonic() < self._limits.until:
                 self._park_and_wake()
@@ -69,6 +71,7 @@ class Scheduler:
                 self._start_trials(groups)
                 for group in [group for group in groups if group.is_finished()]:
                     groups.remove(group)
+                    self._jobs = [job for job in self._jobs if job.cell.id not in group.jobs]
                     on_decided(list(group.jobs))
                 if not groups or (not self._workers and self._is_out_of_time(groups)):
                     break
@@ -163,8 +166,15 @@ class Scheduler:
     def _is_exclusive(self, job: Job) -> bool:
         """Whether this trial could collide with another, on a port, in /dev/shm or on a GPU."""
         shares_machine = self._setting.sandbox.refusal is not None and not job.overlap
-        on_gpu = bool(job.needs) or (job.scenario.traits.uses_gpu and bool(self._writer.run.header.machine.gpus))
-        return self._limits.slots == 1 or job.cell.network == "host" or shares_machine or on_gpu
+        return self._limits.slots == 1 or job.cell.network == "host" or shares_machine or self._is_on_gpu(job)
+
+    def _is_on_gpu(self, job: Job) -> bool:
+        traits = job.scenario.traits
+        return bool(self._setting.gpus and (job.needs or traits.uses_gpu or traits.check_devices))
+
+    def _stop_gpu_trials(self, why: str) -> None:
+        for job in filter(self._is_on_gpu, self._jobs):
+            self._mark(job, "unavailable", f"{why}, so no further GPU trial ran. Check nvidia-smi.")
 
     def _holds_machine(self, ticket: Ticket) -> bool:
         return self._is_exclusive(ticket.job) or (ticket.solo and not self._flying[ticket].is_suspect(ticket))
@@ -230,7 +240,11 @@ class Scheduler:
             group.may_park = False
             result = Void("parked trials woke together and crowded the machine")
         group.land(ticket, self._store(ticket, result) if isinstance(result, Result) else None)
-        if isinstance(result, Skipped):
+        if isinstance(result, Result) and result.unhealthy:
+            self._stop_gpu_trials(f"GPU {result.unhealthy[0]} made no context after a trial of {ticket.job.cell.label}")
+        elif isinstance(result, DeviceUnhealthy):
+            self._stop_gpu_trials(str(result))
+        elif isinstance(result, Skipped):
             self._mark(ticket.job, "skipped", str(result))
         elif isinstance(result, Void) and (ticket.watch.abandon.is_set() or ticket.attempts + 1 < _ATTEMPTS):
             group.retry(ticket)

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import math
 import os
 import random
 import secrets
@@ -34,13 +35,14 @@ from forkwatch.runner.needs import unmet_need
 from forkwatch.runner.scheduler import Limits, Scheduler
 from forkwatch.store.machine import this_machine
 from forkwatch.store.privacy import Scrubber, looks_secret
-from forkwatch.store.reading import DamagedRun, read_header, read_run, run_folders, stored_signatures
+from forkwatch.store.reading import DamagedRun, read_header, read_run, run_folders, stored_locks, stored_signatures
 from forkwatch.store.writing import RunWriter, check_writable
 from forkwatch.trial.execute import Setting
 from forkwatch.trial.resources import usable_cores, usable_memory
 from forkwatch.trial.sandbox import Sandbox
 from forkwatch.trial.variables import influential_variables
 
+OUT_OF_BUDGET = "the budget ran out before every comparison was decided"
 # Shown with every cell that holds them, whether or not they were asked for by name.
 _WATCHED = ("torch", "pytorch-lightning", "lightning", "ray")
 
@@ -54,6 +56,7 @@ class Options:
     memory_limit: int | None = None
     dry_run: bool = False
     resume: bool = False
+    resume_if_possible: bool = False
     shard: tuple[int, int] | None = None
     cluster: str | None = None
     allow_mps: bool = False
@@ -69,13 +72,22 @@ class Session:
             check_writable(options.results)
         self.cache = Cache()
         self.limits = Limits(options.jobs or usable_cores(), usable_memory() // 2)
-        self.limits.until = time.monotonic() + (options.budget or float("inf"))
+        self.limits.until = time.monotonic() + (
+            options.budget - min(2.0, options.budget / 10) if options.budget else math.inf
+        )  # leaves time to sum up
         self._given = [(n, v) for b in blocks for n, vs in (*b.vary_env.items(), *_singles(b.env)) for v in vs]
         self._resumed: Path | None = None
         self.run = Run(self._new_header(kind, digest(kind, _portable(blocks), request), blocks))
-        if options.resume:
+        if options.resume or (options.resume_if_possible and not options.dry_run):
             self._resumed = self._unfinished_run()
+        if self._resumed:
             self.run = read_run(self._resumed)
+            self.listener.note(f"Carrying on with {self._resumed.name}, from its stored trials.")
+        elif options.resume:
+            raise BadInput(
+                f"{options.results} holds no unfinished run of this very command on this machine. "
+                "Repeat the command exactly, with the script unchanged, or leave out --resume."
+            )
         self.seen_before = stored_signatures(options.results, self.run.header.run)
         self.cut_short = False
         self._exits = contextlib.ExitStack()
@@ -100,7 +112,7 @@ class Session:
             inherited=influential_variables(),
         )
 
-    def _unfinished_run(self) -> Path:
+    def _unfinished_run(self) -> Path | None:
         wanted = self.run.header
         for folder in reversed(run_folders(self.options.results)):
             with contextlib.suppress(DamagedRun):
@@ -108,10 +120,7 @@ class Session:
                     header = read_header(folder)
                     if (header.plan, header.shard) == (wanted.plan, wanted.shard):
                         return folder
-        raise BadInput(
-            f"{self.options.results} holds no unfinished run of this very command on this machine. "
-            "Repeat the command exactly, with the script unchanged, or leave out --resume."
-        )
+        return None
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as exits:
@@ -244,19 +253,29 @@ class Session:
         if self.options.dry_run:
             return
         if self._scheduler is None:
-            setting = Setting(self.sandbox, self.cache.probe(), self.options.memory_limit or usable_memory() // 2)
+            setting = Setting(
+                self.sandbox,
+                self.cache.probe(),
+                self.options.memory_limit or usable_memory() // 2,
+                len(self.run.header.machine.gpus),
+            )
             self._scheduler = Scheduler(self.cache, setting, self.writer, self.limits, self.listener)
 
         def decided(cells: list[str]) -> None:
             if announce:
                 self.listener.decided(summarize(self.run, self.seen_before, only=cells))
 
+        if self.options.budget:  # locks that no run has measured go first; the scheduler puts controls before them
+            measured = stored_locks(self.options.results, self.run.header.run)
+            plan = Plan(
+                tuple(sorted(plan.jobs, key=lambda job: self.run.cells[job.cell.id].lock in measured)), plan.pairs
+            )
         self.cut_short |= not self._scheduler.measure(plan, resolutions, decided)
 
     def summary(self) -> Summary:
         summary = summarize(self.run, self.seen_before, complete=not (self.interrupted or self.options.dry_run))
         if self.cut_short and not self.interrupted:
-            summary.warnings.append("the budget ran out before every comparison was decided")
+            summary.warnings.append(OUT_OF_BUDGET)
             if not any(cell.trials for cell in summary.cells):
                 summary.problems.append("the budget ran out before any trial had finished")
         return summary

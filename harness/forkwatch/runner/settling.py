@@ -31,7 +31,7 @@ def _versions(cache: Cache, block: Block, package: str, text: str) -> list[str]:
     if text != LATEST and not is_range(text):
         return [text]
     releases = releases_of(cache, package)
-    if block.as_of and not any(release.day for release in releases):
+    if (block.as_of or today()) < today() and not any(release.day for release in releases):
         raise BadInput(f"the index gives no upload times for {package}, so --as-of cannot work. Name exact versions.")
     chosen = [release.version for release in select(releases, text if is_range(text) else "", block.as_of, block.pre)]
     if not chosen:

@@ -103,3 +103,7 @@ def stored_signatures(results: Path, before: str) -> set[str]:
     """The signatures that runs older than `before` have seen."""
     files = results.glob("*/*/evidence/[!.]*.json")
     return {path.stem.rpartition("-")[0] for path in files if path.parents[1].name < before}
+
+
+def stored_locks(results: Path, before: str) -> set[str]:
+    return {path.stem for path in results.glob("*/*/locks/*.txt") if path.parents[1].name < before}

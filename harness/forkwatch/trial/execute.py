@@ -16,10 +16,11 @@ from forkwatch.model.planning import Environment, Job
 from forkwatch.model.records import Outcome, Trial
 from forkwatch.trial.activity import MOST_PROCESSES, Activity
 from forkwatch.trial.autopsy import examine_failure, examine_hang
+from forkwatch.trial.devices import unhealthy_devices
 from forkwatch.trial.events import Events, OpenStep
 from forkwatch.trial.resources import disk_is_full, oom_kills
 from forkwatch.trial.sandbox import Contained, Sandbox
-from forkwatch.trial.variables import trial_variables
+from forkwatch.trial.variables import shake_seed, trial_variables
 
 MOST_OUTPUT = 16 * 2**30
 MOST_EVENTS = 256 * 2**20
@@ -35,6 +36,7 @@ class Setting:
     sandbox: Sandbox
     probe: Path
     memory_limit: int
+    gpus: int = 0
     folder: str = field(default_factory=os.getcwd)
     caller: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
 
@@ -54,6 +56,11 @@ class Result:
     trial: Trial
     forks: list[Fork]
     account: Account | None = None
+    unhealthy: list[int] = field(default_factory=list)  # GPUs, after the trial
+
+
+class DeviceUnhealthy(Exception):
+    """No further trial of the run may use a GPU."""
 
 
 class Skipped(Exception):
@@ -75,6 +82,17 @@ class _Ending:
 
 def run_trial(setting: Setting, job: Job, environment: Environment, number: int, watch: Watch) -> Result:
     """Number 0 is the warm-up, which carries the fork audit."""
+    gpus = setting.gpus if job.scenario.traits.check_devices else 0
+    if unhealthy := unhealthy_devices(setting.sandbox, gpus, setting.caller):
+        raise DeviceUnhealthy(f"GPU {unhealthy[0]} made no context before a trial of {job.cell.label}")
+    result = _run(setting, job, environment, number, watch)
+    if gpus:
+        result.unhealthy = unhealthy_devices(setting.sandbox, gpus, setting.caller)
+        result.trial.facts["devices_healthy_after"] = not result.unhealthy
+    return result
+
+
+def _run(setting: Setting, job: Job, environment: Environment, number: int, watch: Watch) -> Result:
     try:
         with setting.sandbox.scratch() as scratch, closing(Events(scratch / "events")) as events:
             variables = trial_variables(job, environment, setting.caller, scratch, setting.probe, number)
@@ -206,4 +224,5 @@ def _record(job: Job, number: int, ending: _Ending, process: Contained, events: 
         leftovers=tuple(process.news.get("leftovers", ())),
         step=ending.step.name if ending.step else None,
         limit=ending.limit,
+        seed=None if job.cell.shake is None else shake_seed(job.cell.shake, number),
     )

@@ -44,6 +44,10 @@ def influential_variables() -> dict[str, str]:
     return {name: os.environ[name] for name in INFLUENTIAL if name in os.environ}
 
 
+def shake_seed(seed: int, number: int) -> int:
+    return abs(seed) * 100_003 + number
+
+
 def trial_variables(
     job: Job, environment: Environment, caller: Mapping[str, str], scratch: Path, probe: Path, number: int
 ) -> dict[str, str]:
@@ -72,6 +76,8 @@ def trial_variables(
     (scratch / STACKS_FILE).touch()
     if number == 0:
         variables["FORKWATCH_AUDIT"] = "1"
+    if job.cell.shake is not None:
+        variables["FORKWATCH_SHAKE"] = str(shake_seed(job.cell.shake, number))
     if job.cell.start_method:
         variables["FORKWATCH_START_METHOD"] = job.cell.start_method
     return variables

@@ -1,0 +1,25 @@
+"""Finds each release between FIRST and LAST that changed a rate, a step's time or a fact."""
+
+import argparse
+from functools import partial
+
+from forkwatch.cli.options import block_from
+from forkwatch.cli.searching import add_search_options, conduct_search
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("scenario", metavar="SCENARIO", help="a built-in name, or the path of any script")
+    parser.add_argument("package", metavar="PACKAGE", help="a package, or `python`")
+    parser.add_argument("first", metavar="FIRST", help="the oldest release to consider")
+    parser.add_argument("last", metavar="LAST", help="the newest, or `latest`")
+    add_search_options(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from forkwatch.plan.values import package_name
+    from forkwatch.runner.bisecting import bisect
+
+    block, package = block_from(arguments, arguments.scenario), package_name(arguments.package)
+    return conduct_search(
+        arguments, partial(bisect, block, package, arguments.first, arguments.last, arguments.signature)
+    )

@@ -1,0 +1,25 @@
+"""Given a good lock and a bad one, finds the package to blame, and then its release."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+from forkwatch.cli.options import block_from
+from forkwatch.cli.searching import add_search_options, conduct_search
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("scenario", metavar="SCENARIO", help="a built-in name, or the path of any script")
+    parser.add_argument("good", metavar="GOOD", help="a stored lock, requirements.txt, uv.lock or pylock.toml")
+    parser.add_argument("bad", metavar="BAD", help="likewise")
+    add_search_options(parser, without=("lock",))
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from forkwatch.plan.values import existing_path
+    from forkwatch.runner.bisecting import narrow
+
+    good, bad = (existing_path(path, Path(), "lock") for path in (arguments.good, arguments.bad))
+    return conduct_search(
+        arguments, partial(narrow, block_from(arguments, arguments.scenario), good, bad, arguments.signature)
+    )

@@ -1,0 +1,132 @@
+"""`bisect` and `narrow`: which release changed it?"""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+from packaging.version import Version
+
+from forkwatch.environments.cache import Cache
+from forkwatch.environments.python_history import published_pythons
+from forkwatch.environments.releases import Release, find_release, no_such_release, releases_of, select
+from forkwatch.environments.resolving import Resolution
+from forkwatch.model.errors import BadInput, CannotMeasure
+from forkwatch.model.planning import Block, Job, Plan
+from forkwatch.model.summary import Summary
+from forkwatch.plan.cells import axes_of, make_plan
+from forkwatch.plan.lockfiles import read_lock
+from forkwatch.runner.blaming import Blame, Blamer
+from forkwatch.runner.readings import Target
+from forkwatch.runner.search import Candidate
+from forkwatch.runner.session import Options, Session
+from forkwatch.runner.settling import settle
+from forkwatch.stats.bisection import MISSED_RATE
+
+
+def _releases_between(cache: Cache, block: Block, package: str, first: str, last: str) -> list[str]:
+    published = published_pythons(cache) if package == "python" else releases_of(cache, package)
+    if package == "python" and first.count(".") == last.count(".") == 1:
+        minors = (".".join(release.version.split(".")[:2]) for release in select(published))
+        published = [Release(minor, None) for minor in dict.fromkeys(minors)]
+    offered = select(published, "", block.as_of, block.pre)
+    ends = []
+    for text in (first, last):
+        if not (release := offered[-1] if text == "latest" and offered else find_release(published, text)):
+            raise BadInput(no_such_release(package, text, published))
+        ends.append(release.version)
+    low, high = map(Version, ends)
+    if low >= high:
+        order = (
+            "are the same release" if low == high else f"are reversed. Give the older one first: {ends[1]} {ends[0]}"
+        )
+        raise BadInput(f"{first} and {last} {order}.")
+    return [ends[0], *(release.version for release in offered if low < Version(release.version) < high), ends[1]]
+
+
+def _target(block: Block, signature: str | None, *, moving: str | None) -> Target:
+    for axis, values in axes_of(block).items():
+        if axis == moving or len(values) > 1:
+            raise BadInput(
+                f"a search moves one thing and holds the rest still. Give {axis} {'no value' if axis == moving else 'one value'}."
+            )
+    if len(block.metrics) > 1 or any(metric.endswith("*") for metric in block.metrics):
+        raise BadInput("a search follows one metric. Give --metric once, with a name.")
+    return Target(block.metrics[0] if block.metrics else None, signature)
+
+
+def _search_jobs(session: Session, block: Block) -> list[Job]:
+    block = msgspec.structs.replace(settle(session.cache, block), trials=None, compare=())
+    return list(make_plan([block], session.run.header.seed).jobs)
+
+
+def bisect(block: Block, package: str, first: str, last: str, signature: str | None, options: Options) -> Summary:
+    target, began = _target(block, signature, moving=package), time.monotonic()
+    with Session(
+        "bisect", [block], replace(options, resume_if_possible=True), (package, first, last, signature)
+    ) as session:
+        versions = tuple(_releases_between(session.cache, block, package, first, last))
+        if package == "python":
+            moving = msgspec.structs.replace(block, python=versions)
+        else:
+            moving = msgspec.structs.replace(block, vary={**block.vary, package: versions})
+            if not any(release.day for release in releases_of(session.cache, package)):
+                session.listener.note("The index gives no upload times, so every release gets today's dependencies.")
+        jobs = _search_jobs(session, moving)
+        session.listener.note(f"Searching {len(versions)} releases of {package}, from {versions[0]} to {versions[-1]}.")
+        if options.dry_run:
+            session.prepare(Plan((jobs[0], jobs[-1])))
+            return session.summary()
+        blamer = Blamer(session, block, target)
+        blamer.among_releases(package, [Candidate(job.cell.at[package], job) for job in jobs])
+        return _concluded(session, blamer.blame, target, began, {"package": package, "releases": versions})
+
+
+def narrow(block: Block, good: str, bad: str, signature: str | None, options: Options) -> Summary:
+    target, began = _target(block, signature, moving=None), time.monotonic()
+    contents = [read_lock(Path(path)) for path in (good, bad)]
+    with Session("narrow", [block], replace(options, resume_if_possible=True), (contents, signature)) as session:
+        jobs, locks = [], []
+        for path, content in zip((good, bad), contents, strict=True):
+            if content.left_out:
+                session.listener.note(
+                    f"Left out of {Path(path).name}, as not from an index: {', '.join(content.left_out)}."
+                )
+            jobs += _search_jobs(session, msgspec.structs.replace(block, lock=path))
+            if not isinstance(resolution := session.resolution(jobs[-1].recipe), Resolution):
+                raise CannotMeasure(f"{Path(path).name} cannot be installed: {resolution}")
+            locks.append(resolution.lock)
+        if locks[0] == locks[1]:
+            raise BadInput("the two locks come to the same packages here, so no package can be to blame.")
+        if options.dry_run:
+            session.prepare(Plan(tuple(jobs)))
+            return session.summary()
+        blamer = Blamer(session, block, target)
+        blamer.between_locks(jobs[0], *locks)
+        return _concluded(session, blamer.blame, target, began, {})
+
+
+def _concluded(session: Session, blame: Blame, target: Target, began: float, about: dict[str, object]) -> Summary:
+    summary = session.summary()
+    summary.findings = blame.findings
+    # A release that cannot be measured is stepped over. Only a search with no answer counts as unmeasured.
+    summary.problems, summary.warnings = blame.undecided, list(blame.notes)
+    stepped_over = {label: why for search in blame.searches for label, why in search.stepped_over.items()}
+    summary.warnings += [f"stepped over {label}, {why[:300]}" for label, why in stepped_over.items()]
+    missable = max((search.missable for search in blame.searches), key=len, default=[])
+    if missable and not blame.undecided:
+        kind = f"failing {MISSED_RATE:.0%} of trials" if target.kind not in ("step", "fact") else "that differs"
+        summary.warnings.append(
+            f"a stretch of up to {len(missable)} release(s) {kind} could have been missed, "
+            f"such as {' to '.join(dict.fromkeys([missable[0], missable[-1]]))}; a longer one would very likely have shown"
+        )
+    summary.search = about | {
+        "metric": target.metric,
+        "signature": target.signature,
+        "trials": sum(cell.trials for cell in summary.cells),
+        "seconds": round(time.monotonic() - began, 1),
+        "stepped_over": list(stepped_over),
+        "could_miss": len(missable),
+    }
+    # A search that ran out of budget stays open, so that the same command carries on with it.
+    return summary if session.must_stop and blame.undecided else session.finish(summary)

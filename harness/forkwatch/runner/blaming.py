@@ -1,0 +1,206 @@
+"""From a row of releases, or from two locks, to a confirmed finding that names one release."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import msgspec
+from packaging.version import Version
+
+from forkwatch.environments.cache import digest
+from forkwatch.environments.python_history import published_pythons
+from forkwatch.environments.releases import releases_of, select
+from forkwatch.findings.cells import rate_of
+from forkwatch.findings.summary import summarize
+from forkwatch.model.errors import ForkwatchError
+from forkwatch.model.locks import lock_difference, locked_packages, locked_python
+from forkwatch.model.metrics import LOCK, RATE_OUTCOMES
+from forkwatch.model.planning import Block, Job, Plan, Recipe
+from forkwatch.model.records import Pair
+from forkwatch.model.summary import Finding
+from forkwatch.model.versions import version_order
+from forkwatch.plan.cells import DEFAULT_MARGIN, DEFAULT_MAX_TRIALS, RUN_ALPHA, known_between
+from forkwatch.runner.readings import Target
+from forkwatch.runner.search import Boundary, Candidate, Outcome, Search
+from forkwatch.runner.session import Session
+
+_ADDED, _REMOVED = "the added packages", "the removed packages"
+
+
+@dataclass
+class Blame:
+    findings: list[Finding] = field(default_factory=list)
+    searches: list[Outcome] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    undecided: list[str] = field(default_factory=list)
+
+
+def variant(job: Job, block: str, recipe: Recipe, at: Mapping[str, str]) -> Job:
+    """The same scenario in another environment, as a cell with trials of its own."""
+    replace = msgspec.structs.replace
+    cell = replace(job.cell, id=digest(job.cell.id, block, recipe, at)[:8], block=block, at={**job.cell.at, **at})
+    cell.as_of = recipe.as_of
+    return replace(job, cell=cell, recipe=recipe)
+
+
+def exactly(versions: Mapping[str, str | None]) -> Recipe:
+    pins = tuple(f"{name}=={version}" for name, version in sorted(versions.items()) if version and name != "python")
+    return Recipe(python=versions["python"], pins=pins)
+
+
+def versions_in(lock: str) -> dict[str, str | None]:
+    return {"python": locked_python(lock), **locked_packages(lock)}
+
+
+class Blamer:
+    def __init__(self, session: Session, block: Block, target: Target) -> None:
+        self._session, self._block, self._target = session, block, target
+        self.blame = Blame()
+
+    def _search(self, candidates: list[Candidate]) -> Outcome:
+        outcome = Search(self._session, candidates, self._target).run()
+        self.blame.searches.append(outcome)
+        self.blame.undecided += filter(None, [outcome.undecided])
+        return outcome
+
+    def among_releases(self, axis: str, candidates: list[Candidate]) -> None:
+        self._confirm(axis, self._search(candidates).boundaries)
+
+    def _confirmation(self, axis: str, boundary: Boundary, alpha: float) -> Plan:
+        """Fresh cells, since the trials that chose a boundary would flatter it; and one date, to blame only it."""
+        run, metric = self._session.run, str(self._target.metric)
+        searched = [run.cells[candidate.job.cell.id] for candidate in (boundary.before, boundary.after)]
+        day = max(filter(None, (cell.as_of for cell in searched)), default=None)
+        jobs = []
+        for label, job in (boundary.before, boundary.after):
+            recipe = msgspec.structs.replace(job.recipe, as_of=day) if job.recipe.requirements else job.recipe
+            fresh = variant(job, f"{self._block.name} confirming {boundary.after.label}", recipe, {axis: label})
+            jobs.append(msgspec.structs.replace(fresh, max_trials=self._block.max_trials or DEFAULT_MAX_TRIALS))
+        margin = self._block.margin or DEFAULT_MARGIN
+        if metric in RATE_OUTCOMES and not self._block.margin:
+            rates = [rate_of(run.counted(cell.id), metric, self._target.signature).value or 0.0 for cell in searched]
+            margin = max(DEFAULT_MARGIN, abs(rates[0] - rates[1]) / 3)
+        pair = Pair(
+            cells=(jobs[0].cell.id, jobs[1].cell.id),
+            axis=axis,
+            metrics=(metric,),
+            alpha=alpha,
+            margin=margin,
+            known=tuple(
+                msgspec.structs.replace(known, control=False)
+                for known in known_between(self._block, axis, boundary.before.label, boundary.after.label)
+            ),
+            gate=self._block.gate,
+            signature=self._target.signature,
+        )
+        stored = next((other for other in run.pairs if other.cells == pair.cells), None)
+        return Plan(tuple(jobs), (stored or pair,))
+
+    def _confirm(self, axis: str, boundaries: list[Boundary]) -> None:
+        session = self._session
+        if not boundaries:
+            return
+        if session.must_stop:
+            self.blame.undecided += [
+                f"{axis} {b.before.label} → {b.after.label} is not confirmed yet" for b in boundaries
+            ]
+            return
+        session.listener.note("Confirming with fresh, interleaved trials.")
+        plans = [self._confirmation(axis, boundary, RUN_ALPHA / len(boundaries)) for boundary in boundaries]
+        together = Plan(tuple(job for plan in plans for job in plan.jobs), tuple(plan.pairs[0] for plan in plans))
+        session.measure(together, session.prepare(together, announce=False), announce=False)
+        for boundary, plan in zip(boundaries, plans, strict=True):
+            part = summarize(session.run, session.seen_before, only=plan.pairs[0].cells)
+            step = f"{axis} {boundary.before.label} → {boundary.after.label}"
+            verdicts = [each.verdict for each in part.comparisons if each.metric == self._target.metric]
+            if verdicts == ["changed"]:
+                finding = next(finding for finding in part.findings if finding.metric == self._target.metric)
+                finding.confidence = boundary.confidence
+                finding.notes.append(
+                    f"The search puts the boundary here with {min(boundary.confidence, 0.999):.1%} confidence, and fresh trials confirm it."
+                )
+                if boundary.between:
+                    finding.notes.append(
+                        f"It may have come in with {', '.join(boundary.between)}, which could not be measured."
+                    )
+                self.blame.findings.append(finding)
+            elif verdicts == ["same"]:
+                self._blame_a_dependency(axis, boundary, step)
+            else:
+                reasons = [each.reason for each in part.comparisons] + [cell.reason for cell in part.cells]
+                why = next(filter(None, reasons), "no trial gave that metric")
+                self.blame.undecided.append(f"{step} is not confirmed: {why}")
+
+    def _blame_a_dependency(self, axis: str, boundary: Boundary, step: str) -> None:
+        run = self._session.run
+        good, bad = (
+            run.locks[str(run.cells[candidate.job.cell.id].lock)] for candidate in (boundary.before, boundary.after)
+        )
+        if others := [name for name in lock_difference(good, bad) if name != axis]:
+            self.blame.notes.append(
+                f"{step} makes no difference when both are resolved on one day, so a dependency did it: {', '.join(others)} also changed"
+            )
+            self.between_locks(boundary.before.job, good, bad)
+        else:
+            self.blame.undecided.append(f"{step} looked like a boundary, but fresh trials show no change")
+
+    def between_locks(self, job: Job, good: str, bad: str) -> None:
+        """First the package, by taking over the bad lock's versions one at a time; then its release."""
+        mixtures = dict(_mixtures(versions_in(good), versions_in(bad)))
+        name = f"{self._block.name} mixing locks"
+        candidates = [
+            Candidate(label, variant(job, name, exactly(mix), {LOCK: label})) for label, mix in mixtures.items()
+        ]
+        if len(candidates) == 2 and candidates[1].label.startswith("with new "):
+            boundaries = [Boundary(candidates[0], candidates[1], 1.0, [])]
+        else:
+            boundaries = self._search(candidates).boundaries
+        for boundary in boundaries:
+            package = boundary.after.label.removeprefix("with new ")
+            if boundary.between or package not in mixtures[boundary.before.label]:
+                self._confirm(LOCK, [boundary])
+                continue
+            rest, last = mixtures[boundary.before.label], str(mixtures[boundary.after.label][package])
+            self._session.listener.note(f"The change comes with {package}, between {rest[package]} and {last}.")
+            name = f"{self._block.name} releases of {package}"
+            releases = [
+                Candidate(version, variant(job, name, exactly(rest | {package: version}), {package: version}))
+                for version in self._releases(package, str(rest[package]), last)
+            ]
+            if len(releases) > 2 or self._target.metric is None:
+                self.among_releases(package, releases)
+            else:
+                self._session.prepare(Plan(tuple(release.job for release in releases)), announce=False)
+                self._confirm(package, [Boundary(releases[0], releases[1], boundary.confidence, [])])
+
+    def _releases(self, package: str, first: str, last: str) -> list[str]:
+        """In the order from `first` to `last`, which is backwards for a downgrade."""
+        low, high = sorted((first, last), key=version_order)
+        try:
+            published = (
+                published_pythons(self._session.cache)
+                if package == "python"
+                else releases_of(self._session.cache, package)
+            )
+            inside = [
+                r.version
+                for r in select(published, f">{Version(low).public},<{Version(high).public}", pre=self._block.pre)
+            ]
+        except ForkwatchError as error:
+            self.blame.notes.append(f"the releases of {package} between {low} and {high} were not tried: {error}")
+            inside = []
+        return [first, *(inside if low == first else inside[::-1]), last]
+
+
+def _mixtures(good: dict[str, str | None], bad: dict[str, str | None]) -> Iterator[tuple[str, dict[str, str | None]]]:
+    """Additions come first and removals last, so that no mixture lacks a package that one of its versions needs."""
+    steps = {_ADDED: {name: bad[name] for name in bad.keys() - good.keys()}}
+    steps |= {name: {name: bad[name]} for name in sorted(good.keys() & bad.keys()) if good[name] != bad[name]}
+    steps[_REMOVED] = dict.fromkeys(good.keys() - bad.keys())
+    yield "good", good
+    for label, change in steps.items():
+        if change:
+            good = good | change
+            yield (
+                f"with new {label}" if label in good else f"without {label}" if label == _REMOVED else f"with {label}",
+                good,
+            )

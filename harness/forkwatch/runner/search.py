@@ -1,0 +1,161 @@
+"""Searches a row of candidates (releases, or mixtures of two locks) for the places where behaviour changes."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from statistics import median
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from forkwatch.findings.cells import with_warm_up
+from forkwatch.model.metrics import EVERYTHING
+from forkwatch.model.planning import Job, Plan
+from forkwatch.model.records import Trial
+from forkwatch.runner.readings import Target
+from forkwatch.runner.session import Session
+from forkwatch.stats.bisection import Belief
+
+MOST_TRIALS = 600
+_AT_THE_ENDS = 3
+_HOPELESS_AFTER = 4  # trials, the warm-up included, that all went wrong in some other way
+_LARGEST_BATCH = 40
+
+
+class Candidate(NamedTuple):
+    label: str
+    job: Job
+
+
+class Boundary(NamedTuple):
+    before: Candidate
+    after: Candidate
+    confidence: float
+    between: list[str]  # candidates that were stepped over, any of which may be the one
+
+
+@dataclass
+class Outcome:
+    boundaries: list[Boundary] = field(default_factory=list)
+    stepped_over: dict[str, str] = field(default_factory=dict)
+    missable: list[str] = field(default_factory=list)
+    undecided: str | None = None
+    trials: int = 0
+
+
+class Search:
+    """Its whole state is the stored trials, so it can be taken up again at any point."""
+
+    def __init__(self, session: Session, candidates: list[Candidate], target: Target) -> None:
+        self._session, self._candidates, self.target = session, candidates, target
+        self._chance = np.random.default_rng(abs(session.run.header.seed))
+        self._build_seconds = 3.0
+
+    def _trials(self, candidate: Candidate) -> list[Trial]:
+        return self._session.run.counted(candidate.job.cell.id)
+
+    def _why_useless(self, candidate: Candidate) -> str | None:
+        run = self._session.run
+        if (cell := run.cells.get(candidate.job.cell.id)) is None:
+            return None
+        if cell.status != "measured":
+            return f"{cell.status}: {cell.reason}"
+        trials = with_warm_up(run, cell.id)
+        if len(trials) < _HOPELESS_AFTER or self.target.usable(trials[1:]):
+            return None
+        accounts = run.accounts.get(trials[-1].signature or "")
+        return f"it fails in another way: {accounts[0].title}" if accounts else f"it gives no {self.target.metric}"
+
+    def _run(self, wanted: Counter[int], candidates: list[Candidate], *, timed: bool) -> None:
+        jobs = [
+            msgspec.structs.replace(candidates[n].job, trials=len(self._trials(candidates[n])) + more, timed=timed)
+            for n, more in wanted.items()
+        ]
+        new = sum(job.cell.id not in self._session.run.cells for job in jobs)
+        began, plan = time.monotonic(), Plan(tuple(jobs))
+        resolutions = self._session.prepare(plan, announce=False)
+        self._session.measure(plan, resolutions, announce=False)
+        firsts = [t.started for job in jobs if (t := self._session.run.warm_up(job.cell.id))]
+        if new and firsts:
+            waited = max(firsts) - time.time() + time.monotonic() - began
+            self._build_seconds = (self._build_seconds + max(0.0, waited) / new) / 2
+
+    def _look_at_the_ends(self) -> None:
+        allowed = self._candidates[0].job.scenario.traits.metrics or EVERYTHING
+        timed = self.target.kind == "step" or (not self.target.metric and any(m.startswith("step:") for m in allowed))
+        while len(live := self._live()) > 1 and not self._session.must_stop:
+            short = Counter({n: _AT_THE_ENDS - len(self._trials(live[n])) for n in (0, len(live) - 1)})
+            if +short:
+                self._run(+short, live, timed=timed)
+                continue
+            first, last = (self._trials(live[n])[:_AT_THE_ENDS] for n in (0, -1))
+            if self.target.metric is None:
+                self.target.choose_metric(first, last, allowed)
+                self._session.listener.note(f"Following {self.target.metric}; --metric chooses another.")
+            self.target.choose_signature(last, first)
+            if self._live() == live:
+                return
+
+    def _live(self) -> list[Candidate]:
+        decided = self.target.metric is not None
+        cells = self._session.run.cells
+        return [
+            candidate
+            for candidate in self._candidates
+            if not (self._why_useless(candidate) and (decided or cells[candidate.job.cell.id].status != "measured"))
+        ]
+
+    def _costs(self, live: list[Candidate]) -> tuple[int, list[float]]:
+        """How many trials to launch at once, and what a new environment costs, in trials."""
+        trials, slots = [t for each in live for t in self._trials(each)], self._session.limits.slots
+        seconds = max(0.02, median([trial.seconds for trial in trials if trial.outcome == "ok"] or [1.0]))
+        # A batch lasts as long as its slowest hang, and parked trials make a larger one nearly free.
+        waiting = max([trial.seconds for trial in trials if trial.outcome == "hang"], default=0.0)
+        parks = slots > 1 and (self._session.sandbox.refusal is None or live[0].job.overlap)
+        size = max(2 * slots, int(slots * waiting / seconds / 2)) if parks and self.target.kind != "step" else 2
+        return min(_LARGEST_BATCH, size), [1 + slots * self._build_seconds / seconds] * len(live)
+
+    def run(self) -> Outcome:
+        self._look_at_the_ends()
+        while len(live := self._live()) > 1:
+            trials = [self._trials(candidate) for candidate in live]
+            self.target.choose_signature(sorted((t for each in trials for t in each), key=lambda t: t.started)[::-1])
+            if self._live() != live:
+                continue
+            belief = self.target.belief(trials)
+            self._session.listener.belief([c.label for c in live], [*map(len, trials)], belief.boundaries.tolist())
+            # A boundary is placed only between releases that have both been seen to work.
+            unseen = Counter(n for gap in belief.found() for n in (gap, gap + 1) if not belief.symbols[n])
+            settled = belief.is_settled() and not unseen
+            if settled or self._session.must_stop or sum(map(len, trials)) >= MOST_TRIALS:
+                return self._outcome(live, belief, settled)
+            size, build_costs = self._costs(live)
+            chosen = Counter(belief.imagine(size, build_costs, self._chance, stop=size <= 8))
+            self._run(unseen + chosen, live, timed=self.target.kind == "step")
+        outcome = self._outcome([], None, settled=False)
+        reasons = "; ".join(f"{label}: {why}" for label, why in list(outcome.stepped_over.items())[:3])
+        outcome.undecided = f"the scenario works on fewer than two of these, so there is nothing to compare. {reasons}"
+        return outcome
+
+    def _outcome(self, live: list[Candidate], belief: Belief | None, settled: bool) -> Outcome:
+        outcome = Outcome(trials=sum(len(self._trials(candidate)) for candidate in self._candidates))
+        outcome.stepped_over = {c.label: why for c in self._candidates if (why := self._why_useless(c))}
+        if belief is None:
+            return outcome
+        labels = [candidate.label for candidate in self._candidates]
+        for gap in belief.found():
+            before, after = live[gap : gap + 2]
+            between = labels[labels.index(before.label) + 1 : labels.index(after.label)]
+            outcome.boundaries.append(Boundary(before, after, round(float(belief.boundaries[gap]), 4), between))
+        start, length = belief.missable()
+        outcome.missable = [candidate.label for candidate in live[start : start + length]]
+        if not settled:
+            gap, costs = int(belief.boundaries.argmax()), self._costs(live)[1]
+            more = 0 if self._session.interrupted else len(belief.imagine(60, costs, self._chance, stop=True))
+            outcome.undecided = (
+                f"the search stopped after {outcome.trials} trials; the likeliest boundary is {live[gap].label} → "
+                f"{live[gap + 1].label} ({belief.boundaries[gap]:.0%}), and it needs roughly {max(1, more)} more"
+                f"{' or beyond' if more == 60 else ''}"
+            )
+        return outcome

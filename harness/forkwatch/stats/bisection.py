@@ -1,0 +1,157 @@
+"""Where along a row of releases does behaviour change? A hidden Markov model, solved exactly.
+
+Each release sits at a hidden *level* (a rate, a time or a fact's value), and usually at the same one as the release
+before it. Each trial shows a *symbol* drawn from its release's level. Nothing assumes one boundary, a direction or
+a known rate, and the chance of a boundary in each gap falls out of one forward and one backward pass.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+CONFIDENCE = 0.97
+# The expected number of boundaries that may still be unaccounted for when a search stops.
+_LOOSE_ENDS = 0.12
+# What is said of stretches that could have been missed assumes a fault at least this frequent.
+MISSED_RATE = 0.3
+_CLEAN_TRIALS = math.ceil(math.log(0.05) / math.log(1 - MISSED_RATE))
+_TRIALS_PER_BUILD = 4  # a new environment usually serves about this many
+
+
+@dataclass(frozen=True)
+class Levels:
+    prior: Array  # [level]
+    emission: Array  # [level, symbol]
+    jumps: Array  # [level, level]: the relative chance of each change, and zero for those too small to be one
+
+
+def rate_levels() -> Levels:
+    """Symbol 1 is a failure."""
+    rates = np.array([0.001, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9, 0.995])
+    jumps = 0.03 * (np.abs(rates[:, None] - rates) >= 0.45)
+    jumps[0, 1:], jumps[1:, 0] = [0.5, 0.8, 1, 1, 1, 1, 1.5], 1
+    return Levels(np.array([6.8, 0.5, 0.8, 1, 1, 1, 1, 1.5]) / 13.6, np.column_stack([1 - rates, rates]), jumps)
+
+
+def fact_levels(values: int) -> Levels:
+    """A symbol for each value seen, and one more for any other."""
+    same = np.eye(values + 1)
+    return Levels(np.full(values + 1, 1 / (values + 1)), same * 0.99 + (1 - same) * 0.01 / values, 1 - same)
+
+
+def time_levels(times: Sequence[Sequence[float]]) -> tuple[Levels, list[list[int]]]:
+    """Levels fitted to each release's times, and those times as symbols."""
+    # On this scale a fixed step is a ratio for long times and a floor for short ones.
+    scaled = [np.log(np.array(each, dtype=float) + 0.025) for each in times]
+    every = np.concatenate(scaled)
+    spreads = [float(np.std(each, ddof=1)) for each in scaled if len(each) > 1]
+    noise = max(0.08, float(np.median(spreads)) if spreads else 0.0)
+    low, high = every.min() - 0.4, every.max() + 0.4
+    grid = np.linspace(low, high, min(24, math.ceil((high - low) / noise) + 1))
+    distance = np.abs(grid[:, None] - grid)
+    emission = (1 + (distance / max(noise, (grid[1] - grid[0]) * 0.7)) ** 2 / 4) ** -2.5  # heavy tails forgive outliers
+    jumps = (distance >= max(math.log(1.25), 1.5 * (grid[1] - grid[0]))) * 1.0
+    levels = Levels(np.full(len(grid), 1 / len(grid)), emission / emission.sum(axis=1, keepdims=True), jumps)
+    return levels, [[int(np.abs(grid - value).argmin()) for value in each] for each in scaled]
+
+
+def _normalised(values: Array) -> Array:
+    return np.asarray(values / values.sum(axis=-1, keepdims=True))
+
+
+def _entropy(chances: Array) -> Array:
+    p = np.clip(chances, 1e-12, 1 - 1e-12)
+    return np.asarray(-(p * np.log(p) + (1 - p) * np.log(1 - p)).sum(axis=-1))
+
+
+class Belief:
+    """`symbols` holds each release's trials. `boundaries[i]` is the chance of a change between i and i + 1."""
+
+    def __init__(self, levels: Levels, symbols: Sequence[Sequence[int]]) -> None:
+        self.levels, self.symbols = levels, [list(each) for each in symbols]
+        hazard = min(0.25, 1 / (len(symbols) - 1))  # about one boundary is expected before any trial
+        self._stay = 1 - hazard
+        self._jump = hazard * levels.jumps / np.maximum(levels.jumps.sum(axis=1, keepdims=True), 1e-12)
+        logs = np.array([np.log(levels.emission[:, each]).sum(axis=1) for each in self.symbols])
+        self._likelihood = np.exp(np.maximum(logs - logs.max(axis=1, keepdims=True), -200))
+        boundaries, states = self._solve(self._likelihood[None])
+        self.boundaries, self.states = boundaries[0], states[0]
+
+    def _solve(self, likelihood: Array) -> tuple[Array, Array]:
+        """Forward and backward, for a whole batch of likelihoods [case, release, level] at once."""
+        step = self._jump + self._stay * np.eye(len(self._jump))
+        forward, backward = np.empty_like(likelihood), likelihood.copy()
+        forward[:, 0] = _normalised(self.levels.prior * likelihood[:, 0])
+        for release in range(1, likelihood.shape[1]):
+            forward[:, release] = _normalised((forward[:, release - 1] @ step) * likelihood[:, release])
+            backward[:, -1 - release] = _normalised((backward[:, -release] @ step.T) * likelihood[:, -1 - release])
+        jumping = ((forward[:, :-1] @ self._jump) * backward[:, 1:]).sum(axis=-1)
+        staying = self._stay * (forward[:, :-1] * backward[:, 1:]).sum(axis=-1)
+        return jumping / (jumping + staying), _normalised(forward * backward / likelihood)
+
+    def predicted(self) -> Array:
+        """[release, symbol]: the chance of each result of one more trial."""
+        return self.states @ self.levels.emission
+
+    def information(self) -> Array:
+        """For each release, how much one more trial of it should shrink the doubt about the boundaries."""
+        count, predicted = len(self.symbols), self.predicted()
+        remaining = np.zeros(count)
+        for symbol in np.flatnonzero(predicted.max(axis=0) > 0.02):
+            cases = np.repeat(self._likelihood[None], count, axis=0)
+            cases[range(count), range(count)] *= self.levels.emission[:, symbol]
+            remaining += predicted[:, symbol] * (_entropy(self._solve(cases)[0]) - _entropy(self.boundaries))
+        return np.maximum(-remaining, 1e-12)
+
+    def found(self) -> list[int]:
+        return [int(gap) for gap in np.flatnonzero(self.boundaries >= CONFIDENCE)]
+
+    def missable(self) -> tuple[int, int]:
+        """The start and length of the longest stretch with too few trials to show a fault of MISSED_RATE."""
+        best, start, trials = (0, 0), 0, 0
+        for end, symbols in enumerate(self.symbols):
+            # A level that shows itself in every trial, as a time or a fact does, cannot hide from even one.
+            hides = self.levels.emission.shape[1] == 2 != len(self.levels.prior)
+            trials += (weights := len(symbols) if hides and not any(symbols) else _CLEAN_TRIALS * bool(symbols))
+            if weights >= _CLEAN_TRIALS or (hides and self.states[end, 0] < 0.5):
+                start, trials = end + 1, 0
+            while trials >= _CLEAN_TRIALS:
+                trials, start = trials - len(self.symbols[start]), start + 1
+            best = max(best, (start, end + 1 - start), key=lambda stretch: stretch[1])
+        return best
+
+    def _must_look_further(self) -> bool:
+        return not self.found() and self.missable()[1] > max(1, len(self.symbols) // 6)
+
+    def _is_sure(self) -> bool:
+        return bool(self.boundaries[self.boundaries < CONFIDENCE].sum() <= _LOOSE_ENDS)
+
+    def is_settled(self) -> bool:
+        return self._is_sure() and not self._must_look_further()
+
+    def best_next(self, build_costs: Sequence[float]) -> int:
+        """The release that tells most for its cost. `build_costs` is in trials, for releases that have had none."""
+        if self._is_sure() and self._must_look_further():
+            start, length = self.missable()
+            return start + length // 2
+        costs = [
+            1 + (0 if each else cost / _TRIALS_PER_BUILD) for each, cost in zip(self.symbols, build_costs, strict=True)
+        ]
+        return int((self.information() / costs).argmax())
+
+    def after(self, release: int, symbol: int) -> "Belief":
+        return Belief(self.levels, [[*each, symbol] if n == release else each for n, each in enumerate(self.symbols)])
+
+    def imagine(self, most: int, build_costs: Sequence[float], chance: np.random.Generator, *, stop: bool) -> list[int]:
+        """The releases that the search would try, if trials came out as it expects."""
+        belief, chosen = self, list[int]()
+        while len(chosen) < most and not (stop and belief.is_settled()):
+            chosen.append(release := belief.best_next(build_costs))
+            odds = _normalised(belief.predicted()[release])
+            belief = belief.after(release, int(chance.choice(len(odds), p=odds)))
+        return chosen

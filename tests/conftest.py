@@ -1,0 +1,58 @@
+import pytest
+from driver import PYTHON, Driver, wait_until
+from hypothesis import settings
+from package_index import Index
+
+from forkwatch.trial.sandbox import Sandbox
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def index():
+    with Index() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def shared_variables(index, tmp_path_factory):
+    caches = tmp_path_factory.mktemp("caches")
+    return {
+        "UV_DEFAULT_INDEX": index.url,
+        "UV_CACHE_DIR": str(caches / "uv"),
+        "FORKWATCH_CACHE": str(caches / "forkwatch"),
+        "NO_COLOR": "1",
+    }
+
+
+@pytest.fixture
+def forkwatch(tmp_path, shared_variables):
+    driver = Driver(tmp_path, shared_variables)
+    try:
+        yield driver
+        wait_until(lambda: not driver.survivors(), 10)
+    finally:
+        driver.end_everything()
+
+
+@pytest.fixture(scope="session")
+def namespaces():
+    with Sandbox() as sandbox:
+        if sandbox.refusal:
+            pytest.skip(f"namespaces are refused here: {sandbox.refusal}")
+
+
+@pytest.fixture(params=["namespaces", "subreaper"])
+def isolation(request, forkwatch):
+    if request.param == "namespaces":
+        request.getfixturevalue("namespaces")
+    forkwatch.variables["FORKWATCH_ISOLATION"] = request.param
+    return request.param
+
+
+@pytest.fixture
+def uses_demo(forkwatch):
+    """The options that run a script calling `demo.work()`, whose releases hang, fail and slow down."""
+    source = 'import demo\nfrom forkwatch_probe import step\n\nwith step("work", deadline=1):\n    demo.work()\n'
+    return [forkwatch.script(source), "--python", PYTHON, "--overlap"]

@@ -1,0 +1,3 @@
+import subprocess
+
+subprocess.run(["sh", "-c", "sleep 600 &"], stdout=subprocess.PIPE)

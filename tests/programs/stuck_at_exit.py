@@ -1,0 +1,8 @@
+import threading
+
+
+def listen():
+    threading.Event().wait()
+
+
+threading.Thread(target=listen).start()

@@ -1,0 +1,47 @@
+"""Stock asv, from a project's root."""
+
+import re
+import shutil
+import sys
+
+import pytest
+from driver import PYTHON, ROOT
+
+
+@pytest.fixture
+def asv(forkwatch):
+    shutil.copy(ROOT / "asv.conf.json", forkwatch.folder)
+
+    def run(*words):
+        done = forkwatch.execute([sys.executable, "-m", "asv", *words], env={"HOME": str(forkwatch.folder)})
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run
+
+
+def test_the_committed_results_show_the_lightning_hang(forkwatch, asv):
+    for name in ("results", "benchmarks"):
+        shutil.copytree(ROOT / name, forkwatch.folder / name)
+    shutil.copytree(ROOT / "locks", forkwatch.folder / "locks")
+    shutil.copy(ROOT / "forkwatch.toml", forkwatch.folder)
+    assert re.search(r"\| \+ .*hang_rate.track_hangs\('lightning_in_ray'\)", asv("compare", "1.6.5", "1.7.0"))
+    assert re.search(r"\| - .*track_hangs", asv("compare", "2.4.0", "2.9.0", "--config", ".asv/ray/asv.conf.json"))
+    assert "hang_rate.track_hangs" in asv("show", "1.7.0")
+    asv("check")
+    asv("publish")
+    assert "track_hangs" in (forkwatch.folder / ".asv/_root/html/regressions.json").read_text()
+    assert forkwatch.json("compare", "1.6.5", "1.7.0", status=0)["findings"][0]["control"]
+
+
+def test_asv_run_measures_a_hang_as_a_rate_and_stores_its_trials(forkwatch, asv, uses_demo):
+    block = f'[default.demo]\nscenario = "script.py"\npython = "{PYTHON}"\nvary.demo = [1.1, 1.2]\ntrials = 6\noverlap = true'
+    forkwatch.script(block, "forkwatch.toml")
+    (forkwatch.folder / "benchmarks").mkdir()
+    shutil.copy(ROOT / "benchmarks/__init__.py", forkwatch.folder / "benchmarks")
+    suite = (ROOT / "benchmarks/hang_rate.py").read_text()
+    forkwatch.script(re.sub(r'ROOT, ".*\)', "ROOT)", suite), "benchmarks/hang_rate.py")
+    asv("machine", "--yes")
+    assert re.search(r"demo 1.1 +0\S* *\n.*demo 1.2 +1", asv("run"))
+    assert len(forkwatch.stored("trials.jsonl")) == 14
+    assert re.search(r"\| \+ .*track_hangs", asv("compare", "1.1", "1.2", "--config", ".asv/demo/asv.conf.json"))

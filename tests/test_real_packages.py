@@ -1,0 +1,34 @@
+"""`nox -s e2e`: the real Lightning, torch and Ray, from the real index."""
+
+import os
+
+import pytest
+from driver import Driver
+
+pytestmark = pytest.mark.e2e
+
+
+@pytest.fixture
+def real(tmp_path, namespaces):
+    driver = Driver(tmp_path, {})
+    driver.variables |= {k: v for k, v in os.environ.items() if k.startswith(("UV_", "PIP_"))}
+    yield driver
+    driver.end_everything()
+
+
+def test_the_control_fires_and_is_traced_to_rays_handler(real):
+    summary = real.json("matrix", "--block=lightning", status=0, seconds=3000)
+    assert summary["control"] == "fired"
+    regression = summary["findings"][0]
+    assert (regression["kind"], regression["before"], regression["after"]) == ("regression", "1.6.5", "1.7.0")
+    assert "sigterm_handler" in regression["symptoms"][0]["explanation"]
+    assert "num_cuda_devices" in regression["symptoms"][0]["explanation"]
+    assert [(cell["facts"]["poisons_fork"], cell["outcomes"]["hang"]) for cell in summary["cells"][::2]] == [
+        (True, 0)
+    ] * 2
+
+
+@pytest.mark.parametrize(("fault", "words"), [("own_port", "rank 1 uses port"), ("missing_rank", "not there: rank 1")])
+def test_ranks_that_never_meet(real, fault, words):
+    options = ("--python=3.9", "--with=torch==1.12.1", f"--param=fault={fault}", "--trials=1")
+    assert words in real.cell("process_group", *options, status=1, seconds=3000)["hangs"][0]["explanation"]
