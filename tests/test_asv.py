@@ -35,7 +35,10 @@ def test_the_committed_results_show_the_lightning_hang(forkwatch, asv):
 
 
 def test_asv_run_measures_a_hang_as_a_rate_and_stores_its_trials(forkwatch, asv, uses_demo):
-    block = f'[default.demo]\nscenario = "script.py"\npython = "{PYTHON}"\nvary.demo = [1.1, 1.2]\ntrials = 6\noverlap = true'
+    block = (
+        f'[default.demo]\nscenario = "script.py"\npython = "{PYTHON}"\nvary.demo = '
+        f"[1.1, 1.2]\ntrials = 6\noverlap = true"
+    )
     forkwatch.script(block, "forkwatch.toml")
     (forkwatch.folder / "benchmarks").mkdir()
     shutil.copy(ROOT / "benchmarks/__init__.py", forkwatch.folder / "benchmarks")
@@ -44,4 +47,5 @@ def test_asv_run_measures_a_hang_as_a_rate_and_stores_its_trials(forkwatch, asv,
     asv("machine", "--yes")
     assert re.search(r"demo 1.1 +0\S* *\n.*demo 1.2 +1", asv("run"))
     assert len(forkwatch.stored("trials.jsonl")) == 14
+    asv("check")  # any command from the root writes the other axes' configurations
     assert re.search(r"\| \+ .*track_hangs", asv("compare", "1.1", "1.2", "--config", ".asv/demo/asv.conf.json"))

@@ -28,14 +28,14 @@ def in_bad_fork() -> bool:
     return bool(check and check())
 
 
-def _is_plumbing(file: str) -> bool:
+def is_plumbing(file: str) -> bool:
     return file.startswith((_PROBE, "<frozen")) or (file.startswith(_STDLIB) and "-packages" not in file)
 
 
 def _site(innermost: FrameType) -> tuple[str, int, str]:
     """The innermost frame outside the standard library, if there is one."""
     frame: FrameType | None = innermost
-    while frame is not None and _is_plumbing(frame.f_code.co_filename):
+    while frame is not None and is_plumbing(frame.f_code.co_filename):
         frame = frame.f_back
     frame = frame or innermost
     return frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name

@@ -75,6 +75,11 @@ def install() -> None:
         after["multiprocessing.context"] = _set_default_start_method
     if "FORKWATCH_STACKS" in os.environ:
         _dump_stacks_on_signal()
+    if "FORKWATCH_SHAKE" in os.environ:
+        from forkwatch_probe._shake import Shaker
+
+        after["threading"] = Shaker(int(os.environ["FORKWATCH_SHAKE"])).shake_thread_starts
+    # Hooks before a fork run last to first, so nothing comes between the shaker's choice of moment and the fork.
     watch_forks(audit="FORKWATCH_AUDIT" in os.environ)
     for name in [name for name in after if name in sys.modules]:  # a .pth file got there first
         after.pop(name)(sys.modules[name])

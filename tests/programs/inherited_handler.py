@@ -2,6 +2,7 @@ import multiprocessing as mp
 import queue
 import signal
 import threading
+import time
 
 requests, replies = queue.Queue(), queue.Queue()
 
@@ -19,7 +20,7 @@ def say_goodbye(number, frame):
 def rest(ready):
     ready.set()
     while True:
-        signal.pause()
+        time.sleep(0.01)
 
 
 threading.Thread(target=serve, daemon=True).start()

@@ -25,7 +25,11 @@ def wait_chain(snapshot: Snapshot) -> list[Link]:
 
 
 def _who(tree: Tree, process: Process, thread: Thread, waiter: Link | None) -> str:
-    name = "" if process.name.startswith(("python", "pt_main_thread")) else process.name.removesuffix(".")
+    name = (
+        ""
+        if process.name.startswith(("python", "pt_main_thread"))
+        else process.name.partition("(")[0].removesuffix(".")
+    )
     if thread.tid != process.pid:
         named = f"thread {thread.name}" if thread.name and thread.name != process.name else "a thread"
         return named if waiter and waiter.pid == process.pid else f"{named} of {name or 'another process'}"

@@ -56,7 +56,7 @@ def wait_of(tree: Tree, process: Process, thread: Thread) -> Wait:
     if "futex:shared" in thread.waits_on and frames and frames[0].file.startswith("multiprocessing/"):
         return Wait("semaphore", "waits on a lock or queue shared between processes", _family(tree, process))
     if thread.syscall == "futex":
-        return Wait("lock", "is blocked on a lock or condition in", [*_family(tree, process)])
+        return Wait("lock", "is blocked in", [*_family(tree, process)])
     return Wait("native", f"is blocked ({thread.syscall}) in" if thread.syscall else "is in", _family(tree, process))
 
 

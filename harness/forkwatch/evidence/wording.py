@@ -4,7 +4,7 @@ from forkwatch.evidence.rules.case import Case
 from forkwatch.evidence.tree import callers_frame
 from forkwatch.model.evidence import Diagnosis, Frame, Link
 
-_WIDEST = 62
+_WIDEST = 56
 _MOST_LINKS = 12
 
 _Row = tuple[str, str]
@@ -18,7 +18,9 @@ def _link_rows(case: Case, link: Link) -> list[_Row]:
     )
     if link.cycle:
         return [(f"{start}, as above: a cycle", "")]
-    place = " ← ".join(frame.place for frame in (link.frame, link.caller) if frame)
+    # A package's own frames are many, and the fork's site usually says as much; the user's line is what they look for.
+    caller = link.caller if link.caller and (link.caller.origin == "script" or link is case.chain[-1]) else None
+    place = " ← ".join(frame.place for frame in (link.frame, caller) if frame)
     text = link.text if place else link.text.removesuffix(" in").rstrip(",")
     fork, site = case.tree.fork_of(process), case.tree.fork_site(process)
     if link.depth and link.tid == link.pid and site and site.origin != "stdlib" and (fork is None or fork.threads > 1):

@@ -36,7 +36,7 @@ def again(*cells: Cell) -> str:
         words += ["--as-of", first.as_of]
     elif first.replayed:
         words += ["--lock", first.replayed]
-    words += ["--timeout", f"{first.timeout:g}"] if first.timeout != 60 else []
+    words += ["--timeout", f"{first.timeout:g}"] if first.timeout_chosen else []
     words += ["--network", "host"] if first.network == "host" else []
     words += ["--shake", "--seed", str(first.shake)] if first.shake is not None else []
     return shlex.join([*words, *(["--", *first.args] if first.args else [])])

@@ -54,6 +54,7 @@ class Cell(Struct, kw_only=True):
     variables: dict[str, str] = {}
     at: dict[str, str] = {}
     timeout: float = 60.0
+    timeout_chosen: bool = False
     network: str = "loopback"
     shake: int | None = None
     as_of: str | None = None

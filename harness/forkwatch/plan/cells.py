@@ -122,6 +122,7 @@ def make_job(block: Block, point: dict[str, str], seed: int) -> Job:
         variables=variables,
         at={axis: _shown(value) if is_version_axis(axis) else value for axis, value in point.items()},
         timeout=block.timeout or traits.timeout or DEFAULT_TIMEOUT,
+        timeout_chosen=block.timeout is not None,
         network=block.network,
         shake=seed if block.shake else None,
         as_of=block.as_of,

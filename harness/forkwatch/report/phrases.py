@@ -68,7 +68,7 @@ def numbers(item: Finding | Comparison) -> str:
         text += f" ({interval(second.rate)})"
     if first.timing and second.timing and first.timing.median and second.timing.median:
         ratio = second.timing.median / first.timing.median
-        text += f" ({ratio:,.2f}×)" if ratio < 10 else f" ({ratio:,.0f}×)"
+        text += f" ({ratio:.3g}×)" if ratio < 100 else f" ({ratio:,.0f}×)"
     return text
 
 

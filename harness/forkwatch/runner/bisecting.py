@@ -48,7 +48,8 @@ def _target(block: Block, signature: str | None, *, moving: str | None) -> Targe
     for axis, values in axes_of(block).items():
         if axis == moving or len(values) > 1:
             raise BadInput(
-                f"a search moves one thing and holds the rest still. Give {axis} {'no value' if axis == moving else 'one value'}."
+                f"a search moves one thing and holds the rest still. Give {axis} "
+                f"{'no value' if axis == moving else 'one value'}."
             )
     if len(block.metrics) > 1 or any(metric.endswith("*") for metric in block.metrics):
         raise BadInput("a search follows one metric. Give --metric once, with a name.")
@@ -118,7 +119,8 @@ def _concluded(session: Session, blame: Blame, target: Target, began: float, abo
         kind = f"failing {MISSED_RATE:.0%} of trials" if target.kind not in ("step", "fact") else "that differs"
         summary.warnings.append(
             f"a stretch of up to {len(missable)} release(s) {kind} could have been missed, "
-            f"such as {' to '.join(dict.fromkeys([missable[0], missable[-1]]))}; a longer one would very likely have shown"
+            f"such as {' to '.join(dict.fromkeys([missable[0], missable[-1]]))}; a longer "
+            f"one would very likely have shown"
         )
     summary.search = about | {
         "metric": target.metric,

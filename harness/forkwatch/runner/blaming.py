@@ -116,7 +116,8 @@ class Blamer:
                 finding = next(finding for finding in part.findings if finding.metric == self._target.metric)
                 finding.confidence = boundary.confidence
                 finding.notes.append(
-                    f"The search puts the boundary here with {min(boundary.confidence, 0.999):.1%} confidence, and fresh trials confirm it."
+                    f"The search puts the boundary here with {min(boundary.confidence, 0.999):.1%} "
+                    f"confidence, and fresh trials confirm it."
                 )
                 if boundary.between:
                     finding.notes.append(
@@ -137,7 +138,8 @@ class Blamer:
         )
         if others := [name for name in lock_difference(good, bad) if name != axis]:
             self.blame.notes.append(
-                f"{step} makes no difference when both are resolved on one day, so a dependency did it: {', '.join(others)} also changed"
+                f"{step} makes no difference when both are resolved on one day, so a dependency did "
+                f"it: {', '.join(others)} also changed"
             )
             self.between_locks(boundary.before.job, good, bad)
         else:

@@ -8,6 +8,7 @@
 # timeout = 120
 # private-home = true
 # uses-gpu = true
+# env = { OPENBLAS_NUM_THREADS = "1" }  # its threads spin at import, in each of Ray's processes
 #
 # [tool.forkwatch.params]
 # host = ["actor", "tune", "process"]
@@ -47,11 +48,12 @@ if __name__ == "__main__":
 
     import ray
 
-    ray.init(num_cpus=1, include_dashboard=False, object_store_memory=100 * 2**20, _node_ip_address="127.0.0.1")
+    cpus = int(param("host", "actor") == "tune")  # with none to offer, Ray starts no spare worker
+    ray.init(num_cpus=cpus, include_dashboard=False, object_store_memory=100 * 2**20, _node_ip_address="127.0.0.1")
     if param("host", "actor") == "tune":
         from ray import tune
 
         tune.run(make_trainer, verbose=0)
     else:
-        actor = ray.remote(Host).remote()
+        actor = ray.remote(num_cpus=0)(Host).remote()
         ray.get(actor.work.remote())

@@ -8,6 +8,7 @@
 # timeout = 120
 # private-home = true
 # uses-gpu = true
+# env = { OPENBLAS_NUM_THREADS = "1" }  # its threads spin at import, in each of Ray's processes
 #
 # [tool.forkwatch.params]
 # way = ["terminate", "close", "default_sigterm", "thread", "direct"]
@@ -53,6 +54,7 @@ class Host:
 
 
 if __name__ == "__main__":
-    ray.init(num_cpus=1, include_dashboard=False, object_store_memory=100 * 2**20, _node_ip_address="127.0.0.1")
-    actor = ray.remote(Host).remote()
+    # With no CPUs to offer, Ray starts no spare worker.
+    ray.init(num_cpus=0, include_dashboard=False, object_store_memory=100 * 2**20, _node_ip_address="127.0.0.1")
+    actor = ray.remote(num_cpus=0)(Host).remote()
     ray.get(actor.work.remote())

@@ -24,7 +24,8 @@ def _makes_a_context(sandbox: Sandbox, device: int, variables: dict[str, str]) -
     command = [sys.executable, "-I", "-S", "-c", _MAKE_CONTEXT, str(device)]
     with sandbox.scratch() as scratch:
         # A pipe folder with no daemon in it keeps this process away from any MPS daemon of the machine's.
-        with sandbox.start(command, variables | {"CUDA_MPS_PIPE_DIRECTORY": str(scratch)}, "/", scratch) as process:
+        variables["CUDA_MPS_PIPE_DIRECTORY"] = str(scratch)
+        with sandbox.start(command, variables, "/", scratch) as process:
             give_up = time.monotonic() + CONTEXT_SECONDS
             while not process.news.keys() & {"exit", "ended"} and time.monotonic() < give_up:
                 process.listen(0.1)

@@ -36,7 +36,7 @@ def inherited_signal_handler(case: Case) -> Match | None:
             "inherited_signal_handler",
             f"a forked child is stuck in its parent's {name} handler",
             (name, stable_name(handler)),
-            [(f"the child is inside a {name} handler{' that it inherited' if audit else ''}", handler)],
+            [(f"it is inside a {name} handler{' that it inherited' if audit else ''}", handler)],
             f"the handler {'was' if audit else 'was probably'} installed in the parent, and needs threads or locks "
             "that did not survive the fork",
             f"let the child end without a signal (close() and join() a pool before leaving it), or {_SPAWN}",

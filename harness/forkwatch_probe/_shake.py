@@ -1,0 +1,181 @@
+"""Seeded pauses and CPU pinning around forks and thread starts, so that rare races show.
+
+A fork is dangerous while another thread is in the middle of a library call, and that lasts microseconds. Blind
+pauses rarely land there. So a forking thread takes the others on to its own core, where they run only while it
+sleeps, lets them advance in tiny steps, and forks when one has just reached a new place in a library or the script.
+
+It holds no lock of the program's, undoes what it changes, and makes a limited number of short waits. So a correct
+program is only delayed, by about two seconds a process at most.
+"""
+
+from __future__ import annotations
+
+import _thread
+import ctypes
+import os
+import sys
+import time
+
+from forkwatch_probe._forks import is_plumbing
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from types import FrameType, ModuleType
+
+_MOST_SHAKES = 50
+_STALK_SECONDS = 0.03
+_LONGEST_PAUSE = 0.002
+_SET_TIMER_SLACK = 29
+_WAITS = ("acquire", "join", "poll", "read", "select", "sleep", "wait")
+_MASK = 2**64 - 1
+_libc = ctypes.PyDLL(None)  # PyDLL keeps the GIL through each call
+
+
+def _pin(cores: dict[int, set[int]]) -> None:
+    for thread, allowed in cores.items():
+        try:
+            os.sched_setaffinity(thread, allowed)
+        except OSError:
+            pass  # the thread has ended
+
+
+def _schedule(threads: Iterable[int], policy: int) -> None:
+    for thread in threads:
+        try:
+            os.sched_setscheduler(thread, policy, os.sched_param(0))
+        except OSError:
+            pass  # the thread has ended
+
+
+def _can_undo_a_demotion() -> bool:
+    """Without privileges, a thread that has been given the idle policy keeps it, and might then starve."""
+    try:
+        os.setpriority(os.PRIO_PROCESS, 0, os.getpriority(os.PRIO_PROCESS, 0) - 1)
+    except OSError:
+        return False
+    os.setpriority(os.PRIO_PROCESS, 0, os.getpriority(os.PRIO_PROCESS, 0) + 1)
+    return True
+
+
+class Shaker:
+    def __init__(self, seed: int) -> None:
+        self._state, self._shakes_left = seed, _MOST_SHAKES
+        self._places: set[object] = set()
+        self._stalker: int | None = None
+        self._forked_at = 0.0
+        self._dwell: object = None
+        self._may_demote = _can_undo_a_demotion()
+        self._demoted: set[int] = set()
+        self._cores: dict[int, set[int]] = {}
+        os.register_at_fork(before=self._before_fork, after_in_parent=self._in_parent, after_in_child=self._in_child)
+
+    def _chance(self) -> float:
+        # SplitMix64. The random module is the program's own, and reseeds itself after a fork.
+        self._state = (self._state + 0x9E3779B97F4A7C15) & _MASK
+        mixed = (self._state ^ self._state >> 30) * 0xBF58476D1CE4E5B9 & _MASK
+        mixed = (mixed ^ mixed >> 27) * 0x94D049BB133111EB & _MASK
+        return (mixed ^ mixed >> 31) / 2**64
+
+    def _pause(self) -> None:
+        if self._chance() < 0.3 and self._shakes_left > 0:
+            self._shakes_left -= 1
+            time.sleep(_LONGEST_PAUSE * self._chance() ** 2)
+
+    def _before_fork(self) -> None:
+        if len(sys._current_frames()) > 1 and self._shakes_left > 0 and self._stalker is None:
+            self._stalker, self._shakes_left = _thread.get_ident(), self._shakes_left - 1
+            self._share_one_core()
+            _libc.prctl(_SET_TIMER_SLACK, 1, 0, 0, 0)
+            self._stalk()
+            _libc.prctl(_SET_TIMER_SLACK, 0, 0, 0, 0)
+
+    def _share_one_core(self) -> None:
+        allowed = sorted(os.sched_getaffinity(0))  # a single core already, in the middle of a burst
+        core = allowed[int(self._chance() * len(allowed))]
+        threads = getattr(sys.modules.get("threading"), "enumerate", list)()
+        for thread in {0, *(getattr(thread, "native_id", None) or 0 for thread in threads)}:
+            try:
+                self._cores.setdefault(thread, self._cores.get(0) or os.sched_getaffinity(thread))
+            except OSError:
+                pass
+        _pin({thread: {core} for thread in self._cores})
+        if self._may_demote:
+            for thread in threads:
+                if thread.ident != self._stalker and getattr(thread, "native_id", None):
+                    self._demoted.add(thread.native_id)
+            _schedule(self._demoted, os.SCHED_IDLE)
+
+    def _stalk(self) -> None:
+        # Drawn once, so that how many steps the machine fits in does not shift later draws.
+        lead, places_to_pass = 1 + int(10 * self._chance()), int(4 * self._chance())
+        give_up = time.perf_counter() + _STALK_SECONDS
+        if self._dwell and self._dwell in self._others_places():
+            _libc.usleep(lead)  # the last fork's call is still going on, so try a little further into it
+            return
+        while time.perf_counter() < give_up:
+            time.sleep(10e-6)  # another thread runs until it next lets go of the GIL
+            for place in self._others_places() - self._places:
+                self._places.add(place)
+                places_to_pass -= 1
+                if places_to_pass < 0:
+                    self._dwell = place
+                    _libc.usleep(lead)  # and on, into the call for which it let go
+                    return
+
+    def _others_places(self) -> set[object]:
+        frames = [frame for ident, frame in sys._current_frames().items() if ident != self._stalker]
+        return {(frame.f_code, frame.f_lasti) for frame in frames if not is_plumbing(frame.f_code.co_filename)}
+
+    def _in_parent(self) -> None:
+        if self._stalker == _thread.get_ident():
+            self._stalker, self._forked_at = None, time.perf_counter()
+            if sys.getprofile() is None:
+                sys.setprofile(self._release_after_the_burst)
+            elif sys.getprofile() != self._release_after_the_burst:
+                self._release()
+        else:
+            self._pause()
+        self._chance()  # or every child would draw the same numbers
+
+    def _release_after_the_burst(self, frame: FrameType, event: str, callee: object) -> None:
+        """Forks come in bursts, and a thread set free between two of them would run out of reach of the rest."""
+        waits = event == "c_call" and getattr(callee, "__name__", "") in _WAITS
+        if self._stalker is None and (waits or time.perf_counter() - self._forked_at > _STALK_SECONDS):
+            sys.setprofile(None)
+            self._release()
+
+    def _release(self) -> None:
+        if not self._cores:
+            return
+        # A thread started meanwhile has inherited the single core.
+        threads = getattr(sys.modules.get("threading"), "enumerate", list)()
+        _pin({getattr(thread, "native_id", None) or 0: self._cores[0] for thread in threads})
+        _pin(self._cores)
+        _schedule(
+            filter(None, (getattr(thread, "native_id", 0) for thread in threads)) if self._demoted else (),
+            os.SCHED_OTHER,
+        )
+        self._cores, self._demoted = {}, set()
+
+    def _in_child(self) -> None:
+        if 0 in self._cores:
+            _pin({0: self._cores[0]})
+        self._cores, self._demoted, self._stalker, self._shakes_left = {}, set(), None, _MOST_SHAKES
+        self._state = int(self._chance() * 2**63)
+        self._pause()
+
+    def shake_thread_starts(self, threading: ModuleType) -> None:
+        """Now the starter is held up, now the new thread."""
+        start = threading.Thread.start
+
+        def shaken_start(thread: object) -> None:
+            start(thread)
+            self._pause()
+
+        def before_first_call(*_: object) -> None:
+            sys.setprofile(None)
+            self._pause()
+
+        threading.Thread.start = shaken_start
+        threading.setprofile(before_first_call)
