@@ -2,6 +2,7 @@
 
 import sys
 import tomllib
+from itertools import pairwise
 from pathlib import Path
 
 import nox
@@ -31,8 +32,12 @@ def run(session: nox.Session, *commands: list[str]) -> None:
 
 @nox.session
 def matrix(session: nox.Session) -> None:
-    """Measure the default matrix as one run."""
-    run(session, ["forkwatch", "matrix", *session.posargs])
+    """Measure the default matrix as one run, then write its reports."""
+    words = session.posargs
+    results = [word for before, word in pairwise(["", *words]) if before == "--results" or word.startswith("--results")]
+    if not {"--json", "--dry-run", "--help"} & set(words):
+        session.notify("report", results)  # queued first, so that it follows a regression too
+    run(session, ["forkwatch", "matrix", *words])
 
 
 @nox.session
@@ -49,6 +54,30 @@ def nightly(session: nox.Session) -> None:
 
 
 @nox.session
+def report(session: nox.Session) -> None:
+    """Write the dashboard and the asv site to site/."""
+    run(session, ["forkwatch", "report", *session.posargs])
+
+
+@nox.session
+def sync(session: nox.Session) -> None:
+    """With `-- pull` or `-- push`: keep results/ on a branch of its own."""
+    run(session, ["forkwatch", "sync", *session.posargs])
+
+
+@nox.session
+def clean(session: nox.Session) -> None:
+    """Free the cache of environments."""
+    run(session, ["forkwatch", "clean", *session.posargs])
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Benchmark the harness itself, beside a shell loop and plain asv."""
+    run(session, ["python", "-m", "bench", *session.posargs])
+
+
+@nox.session
 def envs(session: nox.Session) -> None:
     """Build a matrix's environments, and run no trial."""
     run(session, ["forkwatch", "matrix", "--build-only", *session.posargs])
@@ -62,11 +91,15 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def e2e(session: nox.Session) -> None:
-    """Run the control on the real Lightning, torch and Ray."""
-    run(session, ["pytest", "-m", "e2e", *session.posargs])
+    """Run the control on the real Lightning, torch and Ray, and a real cluster."""
+    run(
+        session,
+        ["uv", "pip", "install", "--quiet", "--python", str(VENV), "-c", "requirements.lock", "-e", ".[cluster]"],
+        ["pytest", "-m", "e2e", *session.posargs],
+    )
 
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff and mypy."""
-    run(session, ["ruff", "check"], ["ruff", "format", "--check"], ["mypy"])
+    """Run ruff and mypy, and check that the layers import one way."""
+    run(session, ["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"])

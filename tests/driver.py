@@ -16,6 +16,21 @@ ROOT = Path(__file__).parents[1]
 PROGRAMS = Path(__file__).with_name("programs")
 PYTHON = "{}.{}".format(*sys.version_info)
 DEADLINE = 150
+# A prefix for a command: it then has loopback and no other network, and all that it starts ends with it.
+ON_LOOPBACK = [
+    "unshare",
+    "--map-root-user",
+    "--net",
+    "--pid",
+    "--fork",
+    "--kill-child",
+    "--mount-proc",
+    sys.executable,
+    "-c",
+]
+ON_LOOPBACK.append(
+    "import subprocess as s, sys, forkwatch.trial.kernel as k; k.bring_up_loopback(); exit(s.call(sys.argv[1:]))"
+)
 
 
 def wait_until(condition, seconds=30):

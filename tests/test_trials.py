@@ -3,10 +3,9 @@
 import json
 import os
 import signal
-import sys
 
 import pytest
-from driver import PROGRAMS, wait_until
+from driver import ON_LOOPBACK, PROGRAMS, wait_until
 
 ONCE = ("--trials", "1")
 
@@ -95,12 +94,8 @@ def test_trials_that_could_collide_run_one_at_a_time(forkwatch, namespaces, shar
         server = socket.create_server(("127.0.0.1", 29500))
         time.sleep(0.4)
     """)
-    outer = ["unshare", "--net", "--map-root-user", sys.executable, "-c"]
-    outer.append(
-        "import os, sys, forkwatch.trial.kernel as k; k.bring_up_loopback(); os.execv(sys.argv[1], sys.argv[1:])"
-    )
     env = {} if sharing else {"FORKWATCH_ISOLATION": "subreaper"}
-    forkwatch("run", script, "--trials=3", "--jobs=4", *sharing, prefix=outer, env=env, status=0)
+    forkwatch("run", script, "--trials=3", "--jobs=4", *sharing, prefix=ON_LOOPBACK, env=env, status=0)
     assert [trial.get("alone") for trial in forkwatch.stored("trials.jsonl")] == [True] * 4
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from forkwatch.cli.options import add_results_option
+from forkwatch.cli.options import add_output_options, add_results_option
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,24 +11,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_results_option(parser)
     parser.add_argument("--machine", metavar="NAME", help="whose results (default: this one's, or else the newest)")
     parser.add_argument("--file", metavar="FILE", help="the matrix file that lists known regressions")
-    parser.add_argument("--strict", action="store_true", help="undecided comparisons give status 3")
-    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    add_output_options(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from forkwatch.cli.output import print_json
+    from forkwatch.cli.output import print_summary
     from forkwatch.findings.summary import exit_status
     from forkwatch.plan.matrix import find_matrix_file, read_matrix, read_tables
     from forkwatch.report.comparing import compare
-    from forkwatch.report.terminal import Printer, plain_console
 
     file = find_matrix_file(arguments.file)
     blocks = [block for name in read_tables(file) for block in read_matrix(file, name)]
     summary = compare(arguments.results, arguments.first, arguments.second, blocks, arguments.machine)
-    if arguments.json:
-        print_json(summary)
-    else:
-        printer = Printer(plain_console())
-        printer.line(f"Measured on {summary.machine}; the newest run used is {summary.run}.\n")
-        printer.summary(summary)
+    print_summary(summary, arguments.format)
     return exit_status(summary, strict=arguments.strict)

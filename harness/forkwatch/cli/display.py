@@ -14,6 +14,7 @@ from forkwatch.model.errors import BadInput
 from forkwatch.model.planning import Block
 from forkwatch.model.records import Cell, Pair
 from forkwatch.model.summary import Summary
+from forkwatch.plan.groups import parse_shard
 from forkwatch.plan.values import parse_count, parse_duration
 from forkwatch.report import phrases
 from forkwatch.report.terminal import Printer, plain_console
@@ -115,6 +116,9 @@ def conduct(
         dry_run=arguments.dry_run,
         resume=arguments.resume,
         allow_mps=arguments.allow_mps,
+        shard=option(arguments, "shard", parse_shard),
+        cluster=option(arguments, "cluster", str),
+        gpus=option(arguments, "gpus", parse_count) or 0,
         listener=display,
     )
     try:
@@ -129,7 +133,7 @@ def conduct(
         return summary, 3 if summary.problems else 0
     if not arguments.json:
         display.printer.summary(summary)
-    display.note(f"Stored in {options.results / summary.machine / summary.run}")
+    display.note(f"Stored in {options.results if options.cluster else options.results / summary.machine / summary.run}")
     if not summary.complete:
         display.note("Interrupted. The finished trials are kept; the same command with --resume carries on.")
         return summary, 130

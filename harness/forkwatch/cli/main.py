@@ -19,10 +19,16 @@ COMMANDS = {
     "nightly": "measure the newest releases beside the last good ones",
     "gate": "compare a local checkout with its last release",
     "compare": "compare two stored versions or runs",
+    "merge": "report the shards of a run as one",
     "explain": "say why a live process tree is stuck",
+    "report": "write the dashboard and the asv site",
     "list": "show the built-in scenarios and the matrices",
+    "doctor": "say what works on this machine, and what to do about the rest",
+    "init": "set up a repository of your own for nightly runs",
+    "sync": "pull results from a git branch, or push them to it",
+    "clean": "show the cache, and free it",
 }
-_NEED_LINUX = ("matrix", "run", "bisect", "narrow", "nightly", "gate", "explain", "clean")
+_NEED_LINUX = ("matrix", "run", "bisect", "narrow", "nightly", "gate", "explain", "clean", "doctor")
 
 
 class Parser(argparse.ArgumentParser):

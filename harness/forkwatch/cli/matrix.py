@@ -4,12 +4,13 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from forkwatch.cli.options import add_matrix_options, add_run_options
+from forkwatch.cli.options import add_matrix_options, add_run_options, add_spreading_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_matrix_options(parser, "default")
     add_run_options(parser)
+    add_spreading_options(parser)
     parser.add_argument("--python", metavar="PYTHON", help="for blocks that name none; a path is used untouched")
     parser.add_argument("--build-only", action="store_true", help="build the environments, and run no trial")
 

@@ -80,3 +80,18 @@ def add_matrix_options(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument("name", nargs="?", default=default, metavar="NAME", help=f"the matrix (default: {default})")
     parser.add_argument("--block", action="append", default=[], metavar="B", help="only this block; repeatable")
     parser.add_argument("--file", metavar="FILE", help="the matrix file (default: ./forkwatch.toml, or the built-in)")
+
+
+def add_output_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--strict", action="store_true", help="skipped cells and undecided comparisons give status 3")
+    parser.add_argument("--format", choices=("text", "json", "markdown", "junit", "csv"), default="text")
+    parser.add_argument("--json", dest="format", action="store_const", const="json", help="short for --format json")
+
+
+def add_spreading_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("on many machines")
+    group.add_argument("--shard", metavar="I/N", help="run this part of the plan; `forkwatch merge` reports the whole")
+    group.add_argument(
+        "--cluster", metavar="ADDRESS", help="run on this Ray cluster, asking for --jobs and --memory-limit"
+    )
+    group.add_argument("--gpus", metavar="N", help="with --cluster: GPUs to ask for, beyond a scenario's own needs")

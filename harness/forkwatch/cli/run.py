@@ -3,7 +3,7 @@
 import argparse
 from functools import partial
 
-from forkwatch.cli.options import add_block_options, add_run_options, block_from
+from forkwatch.cli.options import add_block_options, add_run_options, add_spreading_options, block_from
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("scenario", nargs="?", metavar="SCENARIO", help="a built-in name, or the path of any script")
     add_block_options(parser)
     add_run_options(parser)
+    add_spreading_options(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -89,6 +89,7 @@ class Cache:
         if folder not in self._in_use:
             self._in_use[folder] = os.open(f"{folder}.use", os.O_CREAT | os.O_RDWR, 0o644)
             fcntl.flock(self._in_use[folder], fcntl.LOCK_SH)
+            os.utime(self._in_use[folder])
 
     def release(self) -> None:
         while self._in_use:
@@ -104,6 +105,7 @@ class Cache:
         """A folder for a trial's PYTHONPATH that holds the probe and nothing else of the harness's environment."""
         sources = {path.name: path.read_text() for path in Path(forkwatch_probe.__file__).parent.glob("*.py")}
         folder = self.folder("probe") / digest(sources)
+        self.use(folder)
         with self.building(folder):
             if not (folder / "sitecustomize.py").exists():
                 shutil.rmtree(folder, ignore_errors=True)

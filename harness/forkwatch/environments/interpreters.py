@@ -66,7 +66,7 @@ def matches(version: str, request: str) -> bool:
     return Version(version) == Version(request)
 
 
-def _candidates(cache: Cache, minor: str) -> Iterator[Path]:
+def _candidates(minor: str) -> Iterator[Path]:
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
     data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
     for home in (pyenv / "versions", Path(os.environ.get("UV_PYTHON_INSTALL_DIR") or data / "uv/python")):
@@ -94,7 +94,7 @@ def installed_interpreter(cache: Cache, request: str) -> Interpreter | None:
     minor = "{}.{}".format(*Version(request).release)
     candidates: list[Path] = []
     with contextlib.suppress(OSError):
-        candidates.extend(_candidates(cache, minor))
+        candidates.extend(_candidates(minor))
     if own := _newest_matching(cache, request, candidates):
         return own
     homes = [marker.parent for marker in cache.folder("pythons").glob("*/ready")]
@@ -116,7 +116,7 @@ def obtain_interpreter(cache: Cache, request: str) -> Interpreter:
             _fetch(cache, request, home)
     if interpreter := installed_interpreter(cache, request):
         return interpreter
-    raise Unavailable(f"the Python {request} that was fetched does not run here. `forkwatch clean --all` removes it.")
+    raise Unavailable(f"the Python {request} that was fetched does not run here. `forkwatch clean` removes it.")
 
 
 def _fetch(cache: Cache, request: str, home: Path) -> None:
@@ -126,10 +126,10 @@ def _fetch(cache: Cache, request: str, home: Path) -> None:
     except Unavailable as from_uv:
         shutil.rmtree(home, ignore_errors=True)
         version = f"{request}.*" if request.count(".") == 1 else f"=={request}"
-        build = "*_cp3??" if Version(request) >= Version("3.13") else "*_cpython"
+        build = r"^.*_(cpython|cp3\d+)$"  # not PyPy, and not the free-threaded build
         try:
             fetcher = [sys.executable, "-P", "-m", "forkwatch.environments.conda_fetch"]
-            specification = f"python[version='{version}', build='^{build.replace('*', '.*').replace('?', '.')}$']"
+            specification = f"python[version='{version}', build='{build}']"
             run_tool(cache, [*fetcher, specification, home / "conda", cache.folder("conda")], seconds=900)
         except Unavailable as from_conda:
             shutil.rmtree(home, ignore_errors=True)

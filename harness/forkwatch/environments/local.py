@@ -35,6 +35,6 @@ def local_wheel(cache: Cache, source: Path, python: str) -> LocalWheel:
         except (ValueError, zipfile.BadZipFile) as error:
             raise Unavailable(f"{source.name} is not a valid wheel: {error}") from None
         mark = hashlib.sha256(repr(contents).encode()).hexdigest()[:8]
-        (home := cache.folder("wheels") / mark).mkdir(exist_ok=True)
-        cache.use(home)
+        cache.use(home := cache.folder("wheels") / mark)
+        home.mkdir(exist_ok=True)
         return LocalWheel(name, f"{version.public}+local.h{mark}", wheel.replace(home / wheel.name))

@@ -44,7 +44,7 @@ def releases_of(cache: Cache, package: str, *, including: str | None = None) -> 
     if remembered and (find_release(remembered, including) or cache.recall(key, list[Release], _FRESH_SECONDS)):
         return remembered
     try:
-        releases = _group(package, list(_files(package)))
+        releases = ask_index(package)
     except IndexUnreachable:
         if remembered:
             return remembered
@@ -53,6 +53,10 @@ def releases_of(cache: Cache, package: str, *, including: str | None = None) -> 
         raise BadInput(f"the package index has no package called {package!r}. Check its spelling.")
     cache.remember(key, releases)
     return releases
+
+
+def ask_index(package: str) -> list[Release]:
+    return _group(package, list(_files(package)))
 
 
 def find_release(releases: list[Release], version: str | None) -> Release | None:

@@ -40,7 +40,7 @@ def _who(tree: Tree, process: Process, thread: Thread, waiter: Link | None) -> s
     mine = tree.processes[waiter.pid]
     relation = "child" if process.parent == mine.pid or process in tree.workers(mine) else "another process"
     relation = "its parent" if mine.parent == process.pid else relation
-    return f"{relation} {name}" if name and name != mine.name else relation
+    return f"{relation} {name}" if name and process.name != mine.name else relation
 
 
 def _follow(tree: Tree, target: Target, path: list[Link], links: list[Link], count: int) -> None:

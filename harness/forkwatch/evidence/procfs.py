@@ -103,7 +103,8 @@ def catches(pid: int, signal: int) -> bool:
 
 def is_python(pid: int) -> bool:
     """By the program or the library, since Ray and others rename their processes."""
-    program = os.path.basename(link(f"/proc/{pid}/exe"))
+    entry = stat(pid)
+    program = os.path.basename(link(f"/proc/{pid}/exe")) or (entry.name if entry and entry.state != "Z" else "")
     return program.startswith("python") or "/libpython3" in read(f"/proc/{pid}/maps")
 
 

@@ -148,10 +148,9 @@ def parse_dump(text: str) -> list[Stack]:
 
 def dumped_stacks(pid: int, file: Path, until: float) -> list[Stack]:
     """Asks the probe in that process. Never sent to one that lacks the handler, which the signal would kill."""
-    descriptors = procfs.numbers_in(f"/proc/{pid}/fd")
-    if not procfs.catches(pid, DUMP_SIGNAL) or all(
-        procfs.link(f"/proc/{pid}/fd/{n}") != str(file) for n in descriptors
-    ):
+    # A process that closed our descriptor may have reused its number, and the dump would land in a file of its own.
+    files = set(filter(None, (procfs.link(f"/proc/{pid}/fd/{n}") for n in procfs.numbers_in(f"/proc/{pid}/fd"))))
+    if not procfs.catches(pid, DUMP_SIGNAL) or (files and str(file.resolve()) not in files):
         return []
     with contextlib.suppress(OSError):
         start = size = file.stat().st_size

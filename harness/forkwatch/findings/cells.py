@@ -73,7 +73,10 @@ def symptoms_of(run: Run, trials: Sequence[Trial], metric: str, seen_before: set
         symptom = Symptom(signature=signature, count=count, kind=kinds.most_common(1)[0][0])
         symptom.new = signature not in seen_before
         if accounts := run.accounts.get(signature):
-            account = next((account for account in accounts if account.cell == trials[0].cell), accounts[0])
+            own = run.cells[trials[0].cell]
+            account = max(
+                accounts, key=lambda a: (a.cell == own.id, run.cells.get(a.cell, own).scenario == own.scenario)
+            )
             symptom.title, symptom.explanation = account.title, account.explanation
         symptoms.append(symptom)
     return symptoms

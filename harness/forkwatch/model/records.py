@@ -123,4 +123,3 @@ class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
     signature: Name | None = None
     limit: str | None = None
     seed: int | None = None
-    node: str | None = None

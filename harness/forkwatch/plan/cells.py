@@ -152,7 +152,7 @@ def _recipe(block: Block, point: dict[str, str], extras: list[Extra]) -> Recipe:
         return Recipe(python=python)
     defaults = [*block.scenario.dependencies, *(name for extra in extras for name in extra.dependencies)]
     asked = [*_yielding(block.requirements, set(block.vary)), *varied]
-    overridden = {*block.vary, *filter(None, map(requirement_name, filter(_names_a_version, asked)))}
+    overridden = {*block.vary, *filter(None, map(requirement_name, filter(_names_a_version, block.requirements)))}
     lock = read_lock(Path(block.lock), python) if block.lock else Lock(None, {})
     requirements = tuple(dict.fromkeys((*_yielding([*defaults, *lock.loose], overridden | set(lock.pins)), *asked)))
     pins = {name: f"{name}=={version}" for name, version in lock.pins.items()}

@@ -12,13 +12,15 @@ from forkwatch.plan.tomlfiles import parse_toml
 FILE_NAME = "forkwatch.toml"
 
 
+def shipped_file(name: str) -> Path:
+    """A file of forkwatch's own repository: the wheel's copy, or in a checkout the original."""
+    package = Path(__file__).parents[1]
+    return (package / "defaults" if (package / "defaults").is_dir() else package.parents[1]) / name
+
+
 def find_matrix_file(chosen: str | None = None) -> Path:
     """The one asked for, else the working folder's, else the one that forkwatch ships."""
-    package = Path(__file__).parents[1]
-    if chosen:
-        return Path(chosen)
-    candidates = (Path(FILE_NAME), package / "defaults" / FILE_NAME)
-    return next((path for path in candidates if path.exists()), package.parents[1] / FILE_NAME)
+    return Path(chosen or FILE_NAME) if chosen or Path(FILE_NAME).exists() else shipped_file(FILE_NAME)
 
 
 def read_tables(path: Path) -> dict[str, dict[str, dict[str, Any]]]:

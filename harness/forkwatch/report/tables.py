@@ -16,7 +16,7 @@ def _row(cell: CellResult, axes: list[str]) -> dict[str, str]:
     if cell.failure_rate.count:
         row["failures"] = phrases.rate_text(cell.failure_rate)
     for name, timing in sorted(cell.steps.items(), key=lambda step: step[0] == TOTAL):
-        row[name] = ("" if timing.alone else "~") + phrases.seconds(timing.median)
+        row[f"{name} time" if name in row else name] = ("" if timing.alone else "~") + phrases.seconds(timing.median)
     row |= {
         name.replace("_", " "): phrases.fact_text(value)[:60] for name, value in cell.facts.items() if name != "error"
     }

@@ -29,6 +29,8 @@ def _releases_between(cache: Cache, block: Block, package: str, first: str, last
     if package == "python" and first.count(".") == last.count(".") == 1:
         minors = (".".join(release.version.split(".")[:2]) for release in select(published))
         published = [Release(minor, None) for minor in dict.fromkeys(minors)]
+    elif block.as_of and not any(release.day for release in published):
+        raise BadInput(f"the index gives no upload times for {package}, so --as-of cannot work. Leave it out.")
     offered = select(published, "", block.as_of, block.pre)
     ends = []
     for text in (first, last):

@@ -14,10 +14,10 @@ from forkwatch.model.planning import Block, Job, Plan
 from forkwatch.model.records import Pair
 from forkwatch.model.summary import Finding, Summary
 from forkwatch.plan.cells import known_between, make_pair, make_plan, refuse_if_huge, share_alpha
+from forkwatch.plan.groups import connected
 from forkwatch.plan.values import LATEST, is_range
 from forkwatch.runner.baselines import Baseline, last_baselines
 from forkwatch.runner.blaming import Blamer, exactly, variant, versions_in
-from forkwatch.runner.groups import connected
 from forkwatch.runner.needs import unmet_need
 from forkwatch.runner.readings import Target
 from forkwatch.runner.session import OUT_OF_BUDGET, Options, Session

@@ -18,8 +18,9 @@ from forkwatch.environments.resolving import Resolution
 from forkwatch.model.errors import Unavailable
 from forkwatch.model.planning import Environment, Job, Plan
 from forkwatch.model.records import Status, Trial
-from forkwatch.runner.groups import Group, Ticket, connected
+from forkwatch.plan.groups import connected
 from forkwatch.runner.listener import Listener, Progress
+from forkwatch.runner.rounds import Group, Ticket
 from forkwatch.store.writing import RunWriter
 from forkwatch.trial.execute import DeviceUnhealthy, Result, Setting, Skipped, Void, run_trial
 

@@ -59,6 +59,7 @@ class Options:
     resume_if_possible: bool = False
     shard: tuple[int, int] | None = None
     cluster: str | None = None
+    gpus: int = 0
     allow_mps: bool = False
     listener: Listener = field(default_factory=Listener)
 
@@ -75,7 +76,7 @@ class Session:
         self.limits.until = time.monotonic() + (
             options.budget - min(2.0, options.budget / 10) if options.budget else math.inf
         )  # leaves time to sum up
-        self._given = [(n, v) for b in blocks for n, vs in (*b.vary_env.items(), *_singles(b.env)) for v in vs]
+        self.given = [(n, v) for b in blocks for n, vs in (*b.vary_env.items(), *_singles(b.env)) for v in vs]
         self._resumed: Path | None = None
         self.run = Run(self._new_header(kind, digest(kind, _portable(blocks), request), blocks))
         if options.resume or (options.resume_if_possible and not options.dry_run):
@@ -133,14 +134,12 @@ class Session:
                 f"Namespaces are not in use ({self.sandbox.refusal}). Trials share this machine's network and "
                 "/dev/shm, so they run one at a time; --overlap lifts that for a script that cannot collide."
             )
-        for name in dict.fromkeys(name for name, value in self._given if looks_secret(name, value)):
+        for name in dict.fromkeys(name for name, value in self.given if looks_secret(name, value)):
             self.listener.note(f"The value of {name} looks like a secret, so it is not stored. Better to export it.")
         return self
 
-    def __exit__(self, kind: object, *_: object) -> None:
+    def __exit__(self, *_: object) -> None:
         self._exits.close()
-        if self.interrupted and self._writer is None:
-            raise KeyboardInterrupt
 
     @property
     def interrupted(self) -> bool:
@@ -176,7 +175,7 @@ class Session:
     def writer(self) -> RunWriter:
         """The run's folder is made only now, when there is something to put in it."""
         if self._writer is None:
-            scrubber = Scrubber(os.environ, self._given)
+            scrubber = Scrubber(os.environ, self.given)
             if self._resumed:
                 self._writer = RunWriter(self._resumed, self.run, scrubber)
             else:
@@ -214,6 +213,10 @@ class Session:
         results = {id: self._resolved[recipe] for id, recipe in recipes.items()}
         resolutions = {id: result for id, result in results.items() if isinstance(result, Resolution)}
         cells = [self._described(job, unmet[job.cell.id] or results[job.cell.id]) for job in plan.jobs]
+        pythons = {recipes[id].python: resolution.python for id, resolution in resolutions.items()}
+        for job, cell in zip(plan.jobs, cells, strict=True):  # a cell that cannot run is listed beside its twins
+            if not cell.lock and "python" in cell.at:
+                cell.at = cell.at | {"python": pythons.get(job.recipe.python, cell.at["python"])}
         if announce:
             missing = {each.key: each for each in resolutions.values() if not is_built(self.cache, each)}
             self.listener.planned(cells, [*plan.pairs], len(missing), download_size(self.cache, missing.values()))

@@ -18,6 +18,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import torch
@@ -45,5 +46,9 @@ if __name__ == "__main__":
         if "CUDA" not in str(error):
             raise
         fact("worker", "helpful error" if "forked subprocess" in str(error) else "cryptic error")
-    with step("shutdown", deadline=45):  # the loader itself gives each worker 5 s
-        del batches
+        sys.exit()
+    for _ in range(len(loader) - 1):
+        next(batches)
+    # Running off the end is what stops the workers; dropping the iterator leaves that to the garbage collector.
+    with step("shutdown", deadline=45):
+        next(batches, None)

@@ -54,12 +54,13 @@ def serve() -> None:
     inside, forked = threading.Event(), threading.Event()
     if param("remedy", "none") == "future_first":
         handle()
-    elif param("timing", "race") == "held":
+    held = param("timing", "race") == "held" and param("remedy", "none") == "none"
+    if held:
         hold_initialisation(inside, forked)
     background, handlers = threading.Thread(target=handle), [FORK.Process(target=handle) for _ in range(4)]
     background.start()
-    if param("timing", "race") == "held":
-        inside.wait(1)
+    if held:
+        inside.wait()
     for handler in handlers:
         handler.start()
     forked.set()

@@ -28,6 +28,7 @@ class Levels:
     prior: Array  # [level]
     emission: Array  # [level, symbol]
     jumps: Array  # [level, level]: the relative chance of each change, and zero for those too small to be one
+    is_rate: bool = False
 
 
 def rate_levels() -> Levels:
@@ -35,7 +36,9 @@ def rate_levels() -> Levels:
     rates = np.array([0.001, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9, 0.995])
     jumps = 0.03 * (np.abs(rates[:, None] - rates) >= 0.45)
     jumps[0, 1:], jumps[1:, 0] = [0.5, 0.8, 1, 1, 1, 1, 1.5], 1
-    return Levels(np.array([6.8, 0.5, 0.8, 1, 1, 1, 1, 1.5]) / 13.6, np.column_stack([1 - rates, rates]), jumps)
+    return Levels(
+        np.array([6.8, 0.5, 0.8, 1, 1, 1, 1, 1.5]) / 13.6, np.column_stack([1 - rates, rates]), jumps, is_rate=True
+    )
 
 
 def fact_levels(values: int) -> Levels:
@@ -113,15 +116,16 @@ class Belief:
 
     def missable(self) -> tuple[int, int]:
         """The start and length of the longest stretch with too few trials to show a fault of MISSED_RATE."""
-        best, start, trials = (0, 0), 0, 0
-        for end, symbols in enumerate(self.symbols):
-            # A level that shows itself in every trial, as a time or a fact does, cannot hide from even one.
-            hides = self.levels.emission.shape[1] == 2 != len(self.levels.prior)
-            trials += (weights := len(symbols) if hides and not any(symbols) else _CLEAN_TRIALS * bool(symbols))
-            if weights >= _CLEAN_TRIALS or (hides and self.states[end, 0] < 0.5):
-                start, trials = end + 1, 0
-            while trials >= _CLEAN_TRIALS:
-                trials, start = trials - len(self.symbols[start]), start + 1
+        # A time, a fact or a failure that was seen settles a release. Only clean trials have to add up.
+        weights = [
+            len(each) if self.levels.is_rate and not any(each) else _CLEAN_TRIALS * bool(each) for each in self.symbols
+        ]
+        best, start = (0, 0), 0
+        for end in range(len(weights)):
+            if self.levels.is_rate and self.states[end, 0] < 0.5:
+                start = end + 1  # already believed to be bad
+            while sum(weights[start : end + 1]) >= _CLEAN_TRIALS:
+                start += 1
             best = max(best, (start, end + 1 - start), key=lambda stretch: stretch[1])
         return best
 

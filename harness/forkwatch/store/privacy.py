@@ -18,6 +18,7 @@ _URL = re.compile(r"\b(?!(?:tcp|env)://|file://(?!/))[a-z][a-z0-9+.-]{1,20}://[^
 _PACKAGE_ROOT = re.compile(
     r"(?<![\w.~)\]/])/(?:[^\s'\"/]+/)*?(?:(?:site|dist)-packages|lib(?:64)?/python3\.\d+t?)/(?:(?:site|dist)-packages/)?"
 )
+_QUOTED_ROOT = re.compile(r"(?<=['\"])/[^'\"\n]*/(?:(?:site|dist)-packages|lib(?:64)?/python3\.\d+t?)/")
 _QUOTED_PATH = re.compile(r"(?<=['\"])/(?:[^'\"/\n]+/)+(?=[^'\"/\n]*['\"])")
 _PATH = re.compile(r"(?<![\w.~)\]/<])/(?:[^\s'\"/:,;()<>]+/)+")
 _HARMLESS_VALUE = re.compile(r"[\d.]+|[a-z]+|(C|[a-z]{2}_[A-Z]{2})\.[\w-]+")
@@ -74,7 +75,8 @@ class Scrubber:
         text = _SECRET_VALUE.sub("<secret>", text)
         if "/" in text:
             text = _URL.sub("<url>", text)
-            text = _PATH.sub("", _QUOTED_PATH.sub("", _PACKAGE_ROOT.sub("", text)))
+            for folders in (_QUOTED_ROOT, _PACKAGE_ROOT, _QUOTED_PATH, _PATH):
+                text = folders.sub("", text)
         return text.encode(errors="replace").decode()
 
     def data(self, value: Any) -> Any:

@@ -5,7 +5,7 @@ import fcntl
 import os
 import shutil
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -33,6 +33,22 @@ def check_writable(results: Path) -> None:
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         cause = "is read-only" if nearest.is_dir() else "is not a folder"
         raise BadInput(f"cannot write results to {results}: {nearest} {cause}. Choose another with --results.")
+
+
+def copy_run(results: Path, files: dict[str, bytes]) -> Path:
+    """Stores a whole run that was written elsewhere. It appears at once, or not at all."""
+    paths = {PurePosixPath(name): data for name, data in files.items()}
+    if len(runs := {path.parts[:2] for path in paths}) != 1 or any(p.is_absolute() or ".." in p.parts for p in paths):
+        raise CannotMeasure("a node sent files that are not one run")
+    folder = results.joinpath(*runs.pop())
+    draft = folder.with_name(f".{folder.name}")
+    try:
+        for path, data in paths.items():
+            (file := draft.joinpath(*path.parts[2:])).parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(data)
+        return draft.rename(folder)
+    except OSError as error:
+        raise StoreFull(f"cannot write to {results}: {error.strerror}. Make room, then use --resume.") from None
 
 
 class RunWriter:
@@ -106,7 +122,8 @@ class RunWriter:
 
     def add_account(self, account: Account) -> None:
         kept = self.run.accounts.setdefault(account.signature, [])
-        if len(kept) < ACCOUNTS_PER_SIGNATURE:
+        scenarios = {self.run.cells[other.cell].scenario for other in kept}
+        if len(kept) < ACCOUNTS_PER_SIGNATURE or self.run.cells[account.cell].scenario not in scenarios:
             account = self._scrubbed(account, "title", "explanation", "chain", "diagnosis", "snapshot")
             self._write(f"evidence/{account.signature}-{len(kept) + 1}.json", msgspec.json.encode(account) + b"\n")
             kept.append(account)

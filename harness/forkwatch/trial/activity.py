@@ -14,6 +14,7 @@ class Activity:
     idle: bool = False
     memory: int = 0
     pids: set[int] = field(default_factory=set)  # as the trial sees them
+    spent: dict[int, float] = field(default_factory=dict)  # CPU seconds by process, as last seen
     _cpu: float = 0.0
     _queued: dict[int, float] = field(default_factory=dict)
     _at: float | None = None
@@ -24,6 +25,7 @@ class Activity:
         cpu = sum(entry.cpu for entry in members) + sum(entry.reaped_cpu for entry in tree)
         queued = {entry.pid: procfs.seconds_queued(entry.pid, proc) for entry in members}
         self.pids = {entry.pid for entry in members if entry.state != "Z"}
+        self.spent |= {entry.pid: entry.cpu for entry in members}
         self.memory = sum(procfs.private_memory(entry.pid, proc) for entry in members)
         if self._at is not None:
             # On a crowded machine a busy trial gets little CPU, so the time that it queued for one counts too.

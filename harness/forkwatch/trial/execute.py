@@ -118,6 +118,8 @@ def _run(setting: Setting, job: Job, environment: Environment, number: int, watc
         raise Skipped(events.skipped)
     trial = _record(job, number, ending, process, events)
     trial.started = round(began, 3)
+    # The kernel credits nobody with the time of a process that is never waited for, as Ray's workers are not.
+    trial.cpu = round(max(process.news.get("cpu", 0.0), sum(watch.activity.spent.values())), 3)
     if account:
         account.cell, trial.signature, trial.kind = trial.cell, account.signature, account.kind
         if ending.outcome == "error":
@@ -215,7 +217,6 @@ def _record(job: Job, number: int, ending: _Ending, process: Contained, events: 
         round=number,
         outcome=ending.outcome,
         seconds=round(ending.seconds, 6),
-        cpu=round(process.news.get("cpu", 0.0), 3),
         alone=not ending.stalled,
         exit=None if ending.outcome == "hang" else process.news.get("exit") or None,
         steps=events.steps,

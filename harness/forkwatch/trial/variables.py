@@ -31,7 +31,7 @@ _ALLOWED_WITH_PRIVATE_HOME = (
     "TZ",
 )
 # Without these, Ray reports usage and looks for a routable address, and gloo asks for the host's name.
-_STAY_ON_LOOPBACK = {
+STAY_ON_LOOPBACK = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -58,7 +58,7 @@ def trial_variables(
     else:
         variables = {name: value for name, value in caller.items() if not name.startswith("FORKWATCH_")}
     if job.cell.network != "host":
-        variables.update(_STAY_ON_LOOPBACK)
+        variables.update(STAY_ON_LOOPBACK)
     for name in ("PYTHONDONTWRITEBYTECODE", "PYTHONHOME", "VIRTUAL_ENV", "RAY_ADDRESS", "RAY_TMPDIR"):
         variables.pop(name, None)
     programs = Path(environment.executable).parent

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from forkwatch.evidence.rules.case import Case, Match, Waiter, match
-from forkwatch.evidence.tree import callers_frame, stable_name
+from forkwatch.evidence.tree import callers_frame, is_busy, stable_name
 from forkwatch.model.evidence import Frame
 
 _SPAWN = 'start children with multiprocessing.get_context("spawn") or "forkserver"'
@@ -106,7 +106,13 @@ def lock_held_at_fork(case: Case) -> Match | None:
             (f for f in waiter.thread.native if re.search("cxa_guard|pthread_once|call_once", f.function)), None
         )
         # An idle native pool holds no lock of ours: the holder must have been a thread that runs code.
-        if not _is_alone(waiter) or (fork and not fork.others) or "timed" in waiter.thread.waits_on:
+        if once and any(
+            is_busy(thread) or callers_frame(thread.frames) == caller
+            for thread in waiter.process.threads
+            if thread is not waiter.thread
+        ):
+            once = None  # a thread of the child's own may be the one that is initialising
+        if not (_is_alone(waiter) or once) or (fork and not fork.others) or "timed" in waiter.thread.waits_on:
             continue
         inside = waiter.frames[0].file if waiter.frames and waiter.frames[0].origin == "stdlib" else ""
         return match(
@@ -114,7 +120,7 @@ def lock_held_at_fork(case: Case) -> Match | None:
             "a forked child waits for a lock that was held at the fork",
             (stable_name(caller), inside),
             [
-                ("the child has no other thread that could release the lock", None),
+                *[("the child has no other thread that could release the lock", None)] * _is_alone(waiter),
                 *[("the lock guards a one-time initialisation in C++", once)] * bool(once),
                 *seen,
             ],

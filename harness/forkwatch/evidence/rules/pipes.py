@@ -16,7 +16,11 @@ def nobody_reads(case: Case) -> Match | None:
             return match(
                 "nobody_reads",
                 "a pipe is full, and its reader is waiting for the writer to finish",
-                (stable_name(callers_frame(frames)), stable_name(case.chain[0].caller or case.chain[0].frame)),
+                (
+                    stable_name(callers_frame(frames)),
+                    "python" if process.python else process.name,
+                    stable_name(case.chain[0].caller or case.chain[0].frame),
+                ),
                 [("no thread of any process is reading that pipe", None)],
                 "the writer cannot finish until the pipe is read, and the reader waits for it to finish first",
                 "read before you wait: empty the queue before join(), or use communicate() instead of wait()",

@@ -38,26 +38,6 @@ class Ticket:
         return self.job.cell.id
 
 
-def connected(plan: Plan) -> list[Plan]:
-    """Splits a plan wherever no comparison crosses. Controls come first, and the rest keep their order."""
-    leader = {job.cell.id: job.cell.id for job in plan.jobs}
-
-    def find(cell: str) -> str:
-        while leader[cell] != cell:
-            cell = leader[cell]
-        return cell
-
-    for pair in plan.pairs:
-        leader[find(pair.cells[1])] = find(pair.cells[0])
-    parts: dict[str, tuple[list[Job], list[Pair]]] = {}
-    for job in plan.jobs:
-        parts.setdefault(find(job.cell.id), ([], []))[0].append(job)
-    for pair in plan.pairs:
-        parts[find(pair.cells[0])][1].append(pair)
-    plans = [Plan(tuple(jobs), tuple(pairs)) for jobs, pairs in parts.values()]
-    return sorted(plans, key=lambda part: not any(pair.is_control() for pair in part.pairs))
-
-
 class Group:
     """Hands out trials in rounds: one for each cell that still needs any, shuffled, so arms share the load."""
 

@@ -1,0 +1,98 @@
+name: forkwatch nightly
+
+on:
+  schedule:
+    - cron: "17 3 * * *"
+  workflow_dispatch:
+
+permissions: {}
+
+# A second run waits its turn. `sync push` is safe even when it does not.
+concurrency:
+  group: forkwatch-nightly
+  cancel-in-progress: false
+
+jobs:
+  # This job runs the newest releases of other people's code, so it can write nothing.
+  measure:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 180
+    permissions:
+      contents: read
+    outputs:
+      outcome: ${{ steps.nightly.outcome }}
+    steps:
+      - uses: actions/checkout@v5 # its read-only token stays, since `sync pull` needs it in a private repository
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - name: Allow the user namespaces that contain trials
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+      - uses: actions/cache/restore@v4
+        with:
+          path: ~/.cache/forkwatch
+          key: forkwatch-${{ github.run_id }}
+          restore-keys: forkwatch-
+      - run: pip install nox
+      - run: nox -s sync -- pull
+      - id: nightly
+        run: nox -s nightly -- --budget 150m
+        continue-on-error: true
+      - run: nox -s clean -- --older-than 72h
+      - uses: actions/cache/save@v4
+        with:
+          path: ~/.cache/forkwatch
+          key: forkwatch-${{ github.run_id }}
+      - uses: actions/upload-artifact@v4
+        with:
+          name: results
+          path: results
+          retention-days: 7
+
+  store:
+    needs: measure
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - uses: actions/download-artifact@v5
+        with:
+          name: results
+          path: results
+      - run: pip install nox
+      - run: nox -s sync -- push
+      - run: nox -s sync -- pull
+      - run: nox -s report
+      - run: cat site/summary.md >> "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-pages-artifact@v4
+        with:
+          path: site
+
+  publish:
+    needs: store
+    runs-on: ubuntu-24.04
+    timeout-minutes: 15
+    permissions:
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.pages.outputs.page_url }}
+    steps:
+      - id: pages
+        uses: actions/deploy-pages@v4
+
+  verdict:
+    needs: [measure, publish]
+    if: ${{ !cancelled() && needs.measure.outputs.outcome != 'success' }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 5
+    steps:
+      - run: |
+          echo "::error::There is a new regression, or something could not be measured. See the job summary."
+          exit 1

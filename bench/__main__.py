@@ -1,0 +1,23 @@
+"""`python -m bench [NAME...]` runs the named benchmarks, or all of them."""
+
+import sys
+
+from bench import calibration, dashboard, evidence, overhead, stress, verdicts
+
+BENCHMARKS = {
+    "small": verdicts.small_script,
+    "lightning": verdicts.lightning,
+    "parking": verdicts.parking,
+    "overhead": overhead.main,
+    "evidence": evidence.main,
+    "dashboard": dashboard.main,
+    "calibration": calibration.main,
+    "kills": stress.kills,
+    "mixed": stress.mixed,
+}
+
+if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
+    sys.exit(f"unknown benchmark {unknown.pop()!r}. Valid: {', '.join(BENCHMARKS)}.")
+for name in sys.argv[1:] or BENCHMARKS:
+    print(f"\n## {name}\n", flush=True)
+    BENCHMARKS[name]()

@@ -1,0 +1,108 @@
+"""Seeded simulations of the real decision code. Prints the tables of docs/verdicts.md."""
+
+import random
+from collections.abc import Sequence
+from statistics import mean, median
+
+import numpy as np
+
+from forkwatch.findings import rules
+from forkwatch.model.metrics import EVERYTHING, HANG_RATE
+from forkwatch.model.records import Pair, Trial
+from forkwatch.plan.cells import DEFAULT_MARGIN, DEFAULT_MAX_TRIALS, RUN_ALPHA
+from forkwatch.stats.bisection import Belief, rate_levels
+from forkwatch.stats.latency import MOST_SAMPLES, judge_times
+from forkwatch.stats.sequential import RateTest, Verdict
+
+BUILD_COST = 2.0
+BINARY_TRIALS = 20
+
+
+def _pair(comparisons: int) -> Pair:
+    return Pair(cells=("a", "b"), axis="x", metrics=EVERYTHING, alpha=RUN_ALPHA / comparisons, margin=DEFAULT_MARGIN)
+
+
+def compare_rates(chance: random.Random, rates: tuple[float, float], comparisons: int = 1) -> tuple[Verdict, int]:
+    """One comparison of hang rates, stopped as the scheduler would stop it."""
+    pair, arms = _pair(comparisons), (list[Trial](), list[Trial]())
+    while len(arms[0]) < DEFAULT_MAX_TRIALS and rules.rates_are_open(pair, *arms):
+        for arm, rate in zip(arms, rates, strict=True):
+            hangs = chance.random() < rate
+            arm.append(Trial(cell="", number=len(arm), round=len(arm), outcome="hang" if hangs else "ok", seconds=1))
+    return rules.rate_verdict(pair, HANG_RATE, *arms), len(arms[0])
+
+
+def run_raises_false_alarm(chance: random.Random, comparisons: int) -> bool:
+    """Nothing differs, every metric is noisy, and no test stops early: the worst case."""
+    pair = _pair(comparisons)
+    for _ in range(comparisons):
+        for metric in rules.rate_metrics(pair):
+            test, rate = RateTest(rules.alpha_for(pair, metric), None), chance.uniform(0.05, 0.6)
+            for _ in range(DEFAULT_MAX_TRIALS):
+                test.add((chance.random() < rate, chance.random() < rate))
+            if test.verdict == "changed":
+                return True
+        before, after = ([chance.lognormvariate(0, 0.4) for _ in range(MOST_SAMPLES)] for _ in "ab")
+        if judge_times(before, after, rules.alpha_for(pair, "step:total")) == "changed":
+            return True
+    return False
+
+
+def search(chance: random.Random, rates: Sequence[float], most: int = 600) -> tuple[list[int], int]:
+    """The boundaries found, and the trials used. Batches of four are what two cores run."""
+    ends = (0, len(rates) - 1)
+    symbols = [[int(chance.random() < rate) for _ in range(3 * (n in ends))] for n, rate in enumerate(rates)]
+    dreams = np.random.default_rng(chance.getrandbits(32))
+    while not (belief := Belief(rate_levels(), symbols)).is_settled() and sum(map(len, symbols)) < most:
+        for release in belief.imagine(4, [BUILD_COST] * len(rates), dreams, stop=True):
+            symbols[release].append(int(chance.random() < rates[release]))
+    return belief.found(), sum(map(len, symbols))
+
+
+def binary_search(chance: random.Random, rates: Sequence[float]) -> tuple[list[int], int]:
+    """It is told that the first release is good, the last bad, and that there is one boundary."""
+    good, bad, trials = 0, len(rates) - 1, 0
+    while bad - good > 1:
+        middle, trials = (good + bad) // 2, trials + BINARY_TRIALS
+        hung = any(chance.random() < rates[middle] for _ in range(BINARY_TRIALS))
+        good, bad = (good, middle) if hung else (middle, bad)
+    return [good], trials
+
+
+def main() -> None:
+    chance = random.Random(0)
+    alarms = sum(run_raises_false_alarm(chance, 20) for _ in range(200))
+    print(f"False alarms in whole runs of 20 comparisons: {alarms} of 200\n")
+    print("| rates | comparisons in the run | changed | same | median pairs |\n| --- | --- | --- | --- | --- |")
+    for rates, comparisons in (
+        ((0, 0.6), 1),
+        ((0, 0.6), 20),
+        ((0, 0.3), 1),
+        ((0, 0.1), 1),
+        ((0.2, 0.6), 1),
+        ((0, 0), 1),
+    ):
+        verdicts, pairs = zip(*(compare_rates(chance, rates, comparisons) for _ in range(200)), strict=True)
+        shares = " | ".join(f"{verdicts.count(verdict) / 200:.0%}" for verdict in ("changed", "same"))
+        print(f"| {rates[0]} and {rates[1]} | {comparisons} | {shares} | {median(pairs):g} |", flush=True)
+    print("\n| history of 32 releases | right | median trials | binary search: right | trials |\n" + "| --- " * 5 + "|")
+    for rate, length in ((0.3, 32), (0.6, 32), (1.0, 32), (0.6, 8), (0.0, 32)):
+        rows = []
+        for _ in range(100):
+            start = chance.randint(1, 31 if length == 32 else 31 - length)
+            history = [rate * (start <= n < start + length) for n in range(32)]
+            truth = [n for n in range(31) if history[n] != history[n + 1]]
+            (found, trials), (halved, halving) = search(chance, history), binary_search(chance, history)
+            rows.append((found == truth, trials, halved == truth, halving))
+        right, used, binary_right, binary_used = zip(*rows, strict=True)
+        name = (
+            "no fault" if not rate else f"0, then {rate}" + (f" for {length} releases, then 0" if length < 32 else "")
+        )
+        print(
+            f"| {name} | {mean(right):.0%} | {median(used):g} | {mean(binary_right):.0%} | {median(binary_used):g} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

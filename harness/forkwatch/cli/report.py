@@ -1,0 +1,39 @@
+"""Writes the dashboard and the asv site: static files that work offline."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from forkwatch.cli.options import add_results_option
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_results_option(parser)
+    parser.add_argument("--output", "-o", type=Path, default=Path("site"), metavar="DIR", help="default: ./site")
+    parser.add_argument("--no-asv", action="store_true", help="leave out the asv site, which needs npm and git")
+
+
+def _asv_scripts() -> Path:
+    from forkwatch.model.errors import CannotMeasure
+
+    if sys.platform == "win32":
+        raise CannotMeasure("its scripts are fetched only on Linux and macOS.")
+    from forkwatch.environments.web_scripts import fetch_scripts
+    from forkwatch.report.asv.publishing import SCRIPTS
+
+    return fetch_scripts(SCRIPTS)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    from forkwatch.report.phrases import plural, visible
+    from forkwatch.report.site.building import build_site
+
+    history, asv_problem = build_site(arguments.results, arguments.output, None if arguments.no_asv else _asv_scripts)
+    for problem in history.damaged:
+        print(f"Left out: {visible(problem)}", file=sys.stderr)
+    for gap in history.gaps:
+        print(f"In the newest sharded run, {gap}.", file=sys.stderr)
+    if asv_problem and not arguments.no_asv:
+        print(f"The asv site is not built: {asv_problem}", file=sys.stderr)
+    print(f"The dashboard of {plural(len(history.entries), 'run')} is at {arguments.output / 'index.html'}")
+    return 0

@@ -1,0 +1,84 @@
+"""Runs stock `asv publish` for each axis, and makes its pages work offline and from file://."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from forkwatch.model.errors import CannotMeasure
+from forkwatch.report.asv.series import Series
+from forkwatch.report.asv.views import view_config, write_view
+
+SCRIPTS = (
+    "jquery@3.3.1",
+    "bootstrap@3.1.1",
+    "flot@0.8.3",
+    "flot-orderbars@1.0.0",
+    "blueimp-md5@2.19.0",
+    "stupid-table-plugin@1.1.3",
+)
+# What asv loads from CDNs, by the last part of its address, and where each package keeps that file.
+_FILES = {
+    "jquery-3.3.1.min.js": "jquery/package/dist/jquery.min.js",
+    **{
+        f"jquery.flot{part}.min.js": f"flot/package/jquery.flot{part}.js"
+        for part in ("", ".time", ".selection", ".categories")
+    },
+    "jquery.flot.orderBars.js": "flot-orderbars/package/js/jquery.flot.orderBars.js",
+    "stupidtable.min.js": "stupid-table-plugin/package/stupidtable.min.js",
+    "md5.min.js": "blueimp-md5/package/js/md5.min.js",
+    "bootstrap.min.js": "bootstrap/package/dist/js/bootstrap.min.js",
+    "bootstrap.min.css": "bootstrap/package/dist/css/bootstrap.min.css",
+}
+# Browsers refuse to fetch files under file://, but they do load scripts. So the data comes as one, and jQuery is
+# given a transport that answers from it.
+_TRANSPORT = """
+jQuery.ajaxTransport("+*", function (request) {
+  var text = ASV_FILES[decodeURIComponent(request.url.split("?")[0])];
+  return {
+    send: function (headers, done) {
+      setTimeout(function () { text === undefined ? done(404, "error") : done(200, "success", { text: text }); });
+    },
+    abort: function () {},
+  };
+});
+"""
+
+
+def publish_sites(axes: Iterable[Series], folder: Path, scripts: Path) -> None:
+    (vendor := folder / "_scripts/files").mkdir(parents=True)
+    for name, source in _FILES.items():
+        shutil.copyfile(scripts / source, vendor / name)
+    shutil.copytree(scripts / "bootstrap/package/dist/fonts", vendor.with_name("fonts"))
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda series: _publish(series, folder / series.axis), axes))
+
+
+def _publish(series: Series, site: Path) -> None:
+    with tempfile.TemporaryDirectory() as view:
+        write_view(series, Path(view))
+        config = view_config(series.axis, ".") | {"project_url": "../../index.html"}
+        Path(view, "asv.conf.json").write_text(json.dumps(config))
+        try:
+            command = [sys.executable, "-m", "asv", "publish", "--no-pull", "--html-dir", str(site.absolute())]
+            subprocess.run(command, cwd=view, stdin=subprocess.DEVNULL, capture_output=True, timeout=600, check=True)
+        except (OSError, subprocess.SubprocessError):
+            raise CannotMeasure(f"`asv publish` failed for {series.axis}. Run it by hand to see why.") from None
+    files = {path.relative_to(site).as_posix(): path.read_text() for path in site.rglob("*.json")}
+    (site / "data.js").write_text(f"var ASV_FILES = {json.dumps(files)};\n{_TRANSPORT}")
+    page = (site / "index.html").read_text(encoding="utf-8")
+    page = re.sub(r'(src|(?<=stylesheet" )href)="https://[^"]*/([^"/]+)"[^>]*', _local_copy, page)
+    (site / "index.html").write_text(
+        page.replace("</head>", '<script src="data.js"></script>\n</head>'), encoding="utf-8"
+    )
+
+
+def _local_copy(match: re.Match[str]) -> str:
+    if match[2] not in _FILES:
+        raise CannotMeasure(f"this asv loads {match[2]}, which forkwatch does not know. Install asv 0.6.6.")
+    return f'{match[1]}="../_scripts/files/{match[2]}"'

@@ -1,0 +1,110 @@
+"""A summary as Markdown, JUnit XML or CSV."""
+
+import csv
+from xml.etree import ElementTree
+
+import pandas as pd
+
+from forkwatch.findings.summary import size_of
+from forkwatch.model.summary import Summary
+from forkwatch.report import phrases
+from forkwatch.report.markdown import escaped, fenced
+from forkwatch.report.phrases import visible
+from forkwatch.report.tables import block_tables
+
+# A GitHub comment holds 65,536 characters, and a job summary 1 MiB.
+MARKDOWN_LIMIT = 60_000
+_LONGEST_PART = 12_000
+
+
+def _markdown_table(table: pd.DataFrame) -> str:
+    rows = [table.columns.tolist(), ["---"] * len(table.columns), *table.to_numpy().tolist()[:80]]
+    return "\n".join("| " + " | ".join(escaped(text[:80]) for text in row) + " |" for row in rows)
+
+
+def as_markdown(summary: Summary) -> str:
+    """What matters most comes first, and whole parts are dropped from the end to fit."""
+    parts = [
+        f"## forkwatch: {escaped(phrases.tally(summary))}",
+        escaped(f"Measured on {summary.machine}, in {summary.run}."),
+    ]
+    parts += [f"**Not measured:** {escaped(problem[:500])}" for problem in summary.problems[:10]]
+    for finding in summary.findings:
+        standing = f" ({text})" if (text := phrases.standing(finding)) else ""
+        parts.append(f"**{finding.kind.capitalize()}{standing}:** {escaped(phrases.headline(summary, finding)[:500])}")
+        if finding.kind != "change" or finding.fails or finding.symptoms:
+            parts[-1] += "\n\n" + fenced("\n".join(phrases.details(summary, finding))[:_LONGEST_PART])
+    parts += [
+        f"**Undecided:** {escaped(phrases.undecided(summary, each)[:500])}"
+        for each in phrases.open_comparisons(summary)
+    ]
+    parts += [f"**Warning:** {escaped(warning[:500])}" for warning in summary.warnings]
+    parts += [f"#### {escaped(title[:300])}\n\n{_markdown_table(table)}" for title, table in block_tables(summary)]
+    size = 0
+    for count, part in enumerate(parts):
+        if (size := size + len(part.encode()) + 2) > MARKDOWN_LIMIT:
+            parts[count:] = [
+                f"…and {len(parts) - count} more parts, which do not fit here. The dashboard has them all."
+            ]
+            break
+    return "\n\n".join(parts) + "\n"
+
+
+def as_junit(summary: Summary) -> str:
+    suite = ElementTree.Element("testsuite", name="forkwatch")
+    findings = {(finding.cells, finding.metric): finding for finding in summary.findings}
+
+    def case(group: str, name: str, result: str | None = None, message: str = "", text: str = "") -> None:
+        element = ElementTree.SubElement(suite, "testcase", classname=visible(group), name=visible(name))
+        if result:
+            attributes = {} if result == "system-out" else {"message": visible(message)}
+            ElementTree.SubElement(element, result, attributes).text = visible(text)
+
+    for comparison in summary.comparisons:
+        place = (
+            summary.cell(comparison.cells[1]).scenario,
+            f"{phrases.subject(summary, comparison)} · {comparison.metric}",
+        )
+        if finding := findings.get((comparison.cells, comparison.metric)):
+            text = "\n".join([phrases.headline(summary, finding), *phrases.details(summary, finding)])
+            case(*place, "failure" if finding.fails else "system-out", phrases.numbers(finding), text)
+        else:
+            case(*place, "skipped" if comparison.verdict == "undecided" else None, f"undecided: {comparison.reason}")
+    for cell in summary.cells:
+        if cell.status == "skipped":
+            case(cell.scenario, cell.label, "skipped", cell.reason or "")
+    for problem in summary.problems:
+        case("not measured", problem[:100], "error", problem)
+    counts = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
+    suite.attrib |= {name: str(len(suite.findall(path))) for name, path in counts.items()}
+    (root := ElementTree.Element("testsuites")).append(suite)
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="utf-8", xml_declaration=True).decode() + "\n"
+
+
+def _not_a_formula(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    text = visible(value).replace("\n", "\\n").replace("\t", "\\t")
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def as_csv(summary: Summary) -> str:
+    findings, rows = {(finding.cells, finding.metric): finding for finding in summary.findings}, []
+    for comparison in summary.comparisons:
+        finding, cells = findings.get((comparison.cells, comparison.metric)), [*map(summary.cell, comparison.cells)]
+        row: list[object] = [
+            cells[1].scenario,
+            cells[1].label,
+            comparison.axis,
+            *(c.at[comparison.axis] for c in cells),
+        ]
+        row += [comparison.metric, comparison.verdict, finding and finding.kind, finding and finding.known]
+        for arm in comparison.arms:
+            measure = arm.rate or arm.timing
+            row += [size_of(arm) if measure else phrases.arm_text(arm), measure and measure.trials]
+            row += [arm.rate and arm.rate.low, arm.rate and arm.rate.high]
+        rows.append([*map(_not_a_formula, row)])
+    columns = ["scenario", "cell", "axis", "before", "after", "metric", "verdict", "finding", "known"]
+    columns += [f"{side}_{what}" for side in ("before", "after") for what in ("value", "trials", "low", "high")]
+    return pd.DataFrame(rows, columns=columns, dtype=object).to_csv(index=False, quoting=csv.QUOTE_MINIMAL)

@@ -1,0 +1,69 @@
+"""The store as pandas DataFrames. docs/results.md describes the columns."""
+
+import warnings
+from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from forkwatch.findings.summary import size_of
+from forkwatch.model.run import Run
+from forkwatch.model.summary import Summary
+from forkwatch.report.history import readable_runs
+
+TRIAL_COLUMNS = ("machine", "run", "cell", "block", "scenario", "python", "start_method", "as_of", "lock", "shaken")
+TRIAL_COLUMNS += ("number", "round", "counted", "started", "outcome", "seconds", "cpu", "alone", "parked", "signature")
+FINDING_COLUMNS = ("machine", "run", "scenario", "kind", "metric", "axis", "before", "after", "known", "control")
+FINDING_COLUMNS += ("before_value", "after_value", "before_cell", "after_cell", "signature", "explanation", "again")
+
+
+def _runs(results: str | PathLike[str]) -> Iterator[tuple[Run, Summary]]:
+    if not Path(results).is_dir():
+        raise FileNotFoundError(f"there is no results folder at {results}")
+    damaged: list[str] = []
+    yield from ((run, summary) for _, run, summary in readable_runs(Path(results), damaged))
+    for problem in damaged:
+        warnings.warn(f"left out: {problem}", stacklevel=3)
+
+
+def _prefixed(**tables: dict[str, Any]) -> dict[str, Any]:
+    return {f"{prefix}:{name}": value for prefix, table in tables.items() for name, value in table.items()}
+
+
+def _frame(rows: list[dict[str, Any]], columns: tuple[str, ...]) -> pd.DataFrame:
+    frame = pd.DataFrame(rows)
+    return frame.reindex(columns=[*columns, *sorted(set(frame.columns) - set(columns))])
+
+
+def load_results(results: str | PathLike[str] = "results", *, uncounted: bool = False) -> pd.DataFrame:
+    """One row for each counted trial. With `uncounted`, also warm-ups and trials after one that never finished."""
+    rows = []
+    for run, _ in _runs(results):
+        for id, cell in run.cells.items():
+            shared = {name: getattr(cell, name) for name in TRIAL_COLUMNS[3:9]}
+            shared |= {"machine": run.header.machine.name, "run": run.header.run, "shaken": cell.shake is not None}
+            shared |= _prefixed(package=cell.packages, param=cell.params, env=cell.variables)
+            counted = len(run.counted(id))
+            for number, trial in sorted(run.trials.get(id, {}).items()):
+                if (counts := 0 < number <= counted) or uncounted:
+                    own = {name: getattr(trial, name) for name in ("cell", "number", "round", *TRIAL_COLUMNS[13:])}
+                    rows.append(shared | own | {"counted": counts} | _prefixed(step=trial.steps, fact=trial.facts))
+    frame = _frame(rows, TRIAL_COLUMNS)
+    return frame.assign(started=pd.to_datetime(frame["started"], unit="s", utc=True))
+
+
+def load_findings(results: str | PathLike[str] = "results") -> pd.DataFrame:
+    """One row for each finding of each run."""
+    rows = []
+    for run, summary in _runs(results):
+        for finding in summary.findings:
+            row = {"machine": run.header.machine.name, "run": run.header.run}
+            row |= {name: getattr(finding, name) for name in (*FINDING_COLUMNS[2:10], "again")}
+            for side, arm, cell in zip(("before", "after"), finding.arms, finding.cells, strict=True):
+                row |= {f"{side}_value": arm.fact.values[0] if arm.fact else size_of(arm), f"{side}_cell": cell}  # type: ignore[dict-item]
+            for symptom in finding.symptoms[:1]:
+                row |= {"signature": symptom.signature, "explanation": symptom.explanation}
+            rows.append(row)
+    return _frame(rows, FINDING_COLUMNS)

@@ -1,0 +1,53 @@
+"""Builds the whole site beside its place, and swaps it in."""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from forkwatch.model.errors import BadInput, ForkwatchError
+from forkwatch.report.asv.publishing import publish_sites
+from forkwatch.report.asv.series import choose_series
+from forkwatch.report.formats import as_markdown
+from forkwatch.report.history import History, read_history
+from forkwatch.report.site.pages import write_pages
+from forkwatch.store.machine import this_machine
+
+_MARK = ".forkwatch-site"
+
+
+def build_site(results: Path, site: Path, asv_scripts: Callable[[], Path] | None) -> tuple[History, str | None]:
+    """Also returns why the asv site is missing, if it is. `asv_scripts` fetches what that site would load from CDNs."""
+    if site.exists() and not (site.is_dir() and ((site / _MARK).exists() or not any(site.iterdir()))):
+        raise BadInput(f"{site} exists, and is not a site that forkwatch built. Choose another folder with --output.")
+    history = read_history(results)
+    try:
+        site.absolute().parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=site.absolute().parent, prefix=".site-") as folder:
+            (draft := Path(folder, "new")).mkdir()
+            for mark in (_MARK, ".nojekyll"):
+                (draft / mark).touch()
+            axes, problem = _asv_sites(history, draft, asv_scripts)
+            write_pages(history, draft, axes, problem)
+            newest = as_markdown(history.entries[-1].summary) if history.entries else "No results yet.\n"
+            (draft / "summary.md").write_text(newest, encoding="utf-8")
+            if site.exists():
+                shutil.move(site, Path(folder, "old"))
+            draft.rename(site)
+    except OSError as error:
+        raise BadInput(
+            f"cannot write the site to {site}: {error.strerror}. Choose another folder with --output."
+        ) from None
+    return history, problem
+
+
+def _asv_sites(history: History, site: Path, scripts: Callable[[], Path] | None) -> tuple[list[str], str | None]:
+    series = choose_series(history.entries, this_machine().name)
+    if scripts is None or not series:
+        return [], "it was not asked for." if series else "no axis has results for two versions yet."
+    try:
+        publish_sites(series.values(), site / "asv", scripts())
+    except ForkwatchError as error:
+        shutil.rmtree(site / "asv", ignore_errors=True)
+        return [], str(error)
+    return sorted(series), None

@@ -1,0 +1,120 @@
+"""Writes the dashboard's pages, its badge and its feed."""
+
+import shutil
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from forkwatch.findings.commands import again
+from forkwatch.model.evidence import Account
+from forkwatch.report import accounts, phrases
+from forkwatch.report.history import History
+from forkwatch.report.site import grids
+from forkwatch.report.site.charts import scenario_charts
+from forkwatch.report.site.state import MachineState, Seen, Tracked, machine_states, page_id
+from forkwatch.report.upstream import upstream_report
+
+_HERE = Path(__file__).parent
+_MOST_SIGHTINGS = 40
+
+
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: value if isinstance(value, Markup) else phrases.visible(value),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(
+        phrases=phrases, accounts=accounts, grids=grids, page_id=page_id, again=again, chain_tree=_chain_tree
+    )
+    return templates
+
+
+def _chain_tree(account: Account) -> list[dict[str, Any]]:
+    roots: list[dict[str, Any]] = []
+    levels = [roots]
+    for link in account.chain:
+        del levels[max(1, link.depth + 1) :]
+        levels[-1].append(node := {"link": link, "children": []})
+        levels.append(node["children"])  # type: ignore[arg-type]
+    return roots
+
+
+def _by_scenario(state: MachineState) -> dict[str, list[Seen]]:
+    scenarios: dict[str, list[Seen]] = {}
+    for seen in state.cells.values():
+        scenarios.setdefault(seen.cell.scenario, []).append(seen)
+    return dict(sorted(scenarios.items(), key=lambda item: (not any(s.cell.hang_rate.count for s in item[1]), item[0])))
+
+
+def _sightings(history: History) -> dict[str, list[tuple[Seen, int]]]:
+    """For each signature, the newest sighting in each place."""
+    places: dict[str, dict[tuple[str, str], tuple[Seen, int]]] = {}
+    for entry in history.entries:
+        for cell in entry.summary.cells:
+            for symptom in (*cell.hangs, *cell.failures):
+                place = (entry.header.machine.name, cell.label)
+                places.setdefault(symptom.signature, {})[place] = (Seen(cell, entry), symptom.count)
+    newest = {
+        signature: sorted(seen.values(), key=lambda s: s[0].entry.header.run) for signature, seen in places.items()
+    }
+    return {signature: seen[::-1][:_MOST_SIGHTINGS] for signature, seen in newest.items()}
+
+
+def _verdict(states: list[MachineState], new: list[Tracked]) -> tuple[str, str]:
+    """A style and a few words, for the banner and the badge. Unmeasured never reads as fine."""
+    if new:
+        return "bad", phrases.plural(len(new), "new regression")
+    if not states:
+        return "unknown", "no results yet"
+    if any(state.control and state.control.summary.control == "missed" for state in states):
+        return "doubt", "the control was missed"
+    newest = states[0].newest.summary
+    if not any(cell.trials for cell in newest.cells):
+        return "doubt", "the last run measured nothing"
+    return (
+        ("doubt", "no new regression found, but not all was measured")
+        if newest.problems
+        else ("fine", "no new regression found")
+    )
+
+
+def write_pages(history: History, site: Path, asv_axes: list[str], asv_problem: str | None) -> None:
+    templates, states, sightings = _templates(), machine_states(history.entries), _sightings(history)
+    scenarios = {state.machine.name: _by_scenario(state) for state in states}
+    tracked = [each for state in states for each in state.findings.values()]
+    style, verdict = _verdict(states, [each for each in tracked if each.group == "new"])
+    templates.globals.update(states=states, history=history, sightings=sightings, style=style, verdict=verdict)
+
+    def write(name: str, template: str, **values: object) -> None:
+        (site / name).write_text(templates.get_template(template).render(values), encoding="utf-8")
+
+    write("index.html", "index.html", scenarios=scenarios, asv_axes=asv_axes, asv_problem=asv_problem)
+    write("fork-safety.html", "fork_safety.html")
+    write("runs.html", "runs.html")
+    write("badge.svg", "badge.svg")
+    news = sorted((each for each in tracked if each.group != "change"), key=lambda each: each.first_seen, reverse=True)
+    write("feed.xml", "feed.xml", news=news[:100])
+    for state in states:
+        for scenario, cells in scenarios[state.machine.name].items():
+            findings = [each for each in state.findings.values() if each.finding.scenario == scenario]
+            charts = scenario_charts(state, scenario, cells, findings)
+            name = f"scenario-{page_id(state.machine.name, scenario)}.html"
+            write(name, "scenario.html", state=state, scenario=scenario, cells=cells, findings=findings, charts=charts)
+    for each in tracked:
+        write(
+            f"finding-{each.id}.html",
+            "finding.html",
+            tracked=each,
+            report=upstream_report(each.entry.summary, each.finding),
+        )
+    for signature in sightings:
+        write(f"signature-{signature}.html", "signature.html", signature=signature)
+    shutil.copytree(_HERE / "static", site / "static", copy_function=shutil.copyfile)
+    (site / "static/plotly.min.js").write_bytes((resources.files("plotly") / "package_data/plotly.min.js").read_bytes())

@@ -1,0 +1,121 @@
+"""Tries each thing that forkwatch needs from a machine."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from forkwatch.environments.cache import Cache
+from forkwatch.environments.interpreters import installed_interpreter
+from forkwatch.environments.python_history import established_pythons
+from forkwatch.environments.releases import ask_index
+from forkwatch.evidence import procfs
+from forkwatch.evidence.stacks import NoStacks, python_stacks
+from forkwatch.model.errors import ForkwatchError
+from forkwatch.report.phrases import plural, size
+from forkwatch.store.machine import visible_gpus
+from forkwatch.store.writing import check_writable
+from forkwatch.trial.resources import usable_cores, usable_memory
+from forkwatch.trial.sandbox import Sandbox
+
+
+class Check(NamedTuple):
+    name: str
+    state: Literal["ok", "limited", "broken"]
+    found: str
+    lost: str = ""
+    remedy: str = ""
+
+
+def _containment(sandbox: Sandbox) -> Iterator[Check]:
+    if not sandbox.refusal:
+        yield Check("namespaces", "ok", "each trial gets its own processes, network and /dev/shm")
+        return
+    yield Check(
+        "namespaces",
+        "limited",
+        sandbox.refusal,
+        "trials run one at a time, and share the machine's network and /dev/shm",
+        "Ubuntu: `sysctl kernel.apparmor_restrict_unprivileged_userns=0`; Docker: `--cap-add SYS_ADMIN "
+        "--security-opt apparmor=unconfined`; or --overlap for scripts that cannot collide",
+    )
+    if (room := shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else 0) < 2**28:
+        yield Check(
+            "/dev/shm",
+            "limited",
+            f"{size(room)} free",
+            "DataLoader workers and Ray may fail",
+            "`docker run --shm-size 1g`",
+        )
+
+
+def _stacks(sandbox: Sandbox) -> Check:
+    command = [sys.executable, "-I", "-c", "import time; print(flush=True); time.sleep(30)"]
+    with sandbox.scratch() as scratch, sandbox.start(command, dict(os.environ), "/", scratch) as process:
+        give_up = time.monotonic() + 20
+        while not (process.printed and "root" in process.news) and time.monotonic() < give_up:
+            process.listen(0.1)
+        try:
+            python_stacks(procfs.tree_under(process.news["root"])[-1].pid, time.monotonic() + 10)
+        except (NoStacks, LookupError) as problem:
+            found, _, remedy = str(problem).partition("; ")
+            return Check(
+                "stacks", "limited", found, "hangs are explained from faulthandler, and `explain` has no stacks", remedy
+            )
+    return Check("stacks", "ok", "py-spy reads a trial's stacks")
+
+
+def _environments() -> Iterator[Check]:
+    try:
+        cache = Cache()
+    except ForkwatchError as error:
+        yield Check("cache", "broken", str(error), "no trial can run")
+        return
+    room = shutil.disk_usage(cache.root).free
+    tight = ("the default matrix needs about 15 GB", "`forkwatch clean`, or set FORKWATCH_CACHE") if room < 15e9 else ()
+    yield Check("cache", "limited" if tight else "ok", f"{cache.root}, {size(room)} free", *tight)
+    found = filter(None, (installed_interpreter(cache, minor) for minor in reversed(established_pythons("9999-01-01"))))
+    yield Check("interpreters", "ok", f"{', '.join(each.version for each in found)}; others are fetched when asked for")
+    cache.release()
+    try:
+        dated = any(release.day for release in ask_index("packaging"))
+    except ForkwatchError as error:
+        yield Check("index", "limited", str(error), "only environments that are cached can be used")
+    else:
+        undated = (
+            ()
+            if dated
+            else ("--as-of, and dependencies of a release's own day", "use an index with PEP 700 upload times")
+        )
+        yield Check(
+            "index", "ok" if dated else "limited", f"answers, {'with' if dated else 'without'} upload times", *undated
+        )
+
+
+def check_machine(results: Path) -> Iterator[Check]:
+    yield Check("machine", "ok", f"{plural(usable_cores(), 'core')} and {size(usable_memory())} of memory to use")
+    try:
+        with Sandbox() as sandbox:
+            yield from _containment(sandbox)
+            yield _stacks(sandbox)
+    except (OSError, subprocess.SubprocessError) as error:
+        yield Check("trials", "broken", str(error), "no trial can run", "set TMPDIR to a folder that you can write")
+    yield from _environments()
+    try:
+        check_writable(results)
+        yield Check("results", "ok", f"{results} can be written")
+    except ForkwatchError as error:
+        yield Check("results", "broken", str(error), "nothing can be stored")
+    gpus = ", ".join(visible_gpus())
+    yield Check("GPUs", "ok", gpus) if gpus else Check("GPUs", "limited", "none", "cells that need one are skipped")
+    for program, lost in (("git", "asv's views, and `sync`"), ("npm", "the asv site in `report`")):
+        present = shutil.which(program)
+        yield (
+            Check(program, "ok", "installed")
+            if present
+            else Check(program, "limited", "not installed", lost, "install it")
+        )

@@ -1,0 +1,152 @@
+"""Runs a plan on an existing Ray cluster. Each group of cells is one task on one node, and is stored as a shard."""
+
+import os
+import socket
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+
+from forkwatch.findings.shards import merge, newest_shards
+from forkwatch.model.errors import BadInput, CannotMeasure
+from forkwatch.model.planning import Plan
+from forkwatch.model.summary import Summary
+from forkwatch.plan.groups import connected
+from forkwatch.report.history import read_history
+from forkwatch.runner.listener import Progress
+from forkwatch.runner.node import Order, work
+from forkwatch.runner.session import Session
+from forkwatch.store.reading import read_summary
+from forkwatch.store.writing import copy_run
+
+_ATTEMPTS = 3
+_DEFAULT_CPUS = 2
+_PATIENCE = 30  # for a node to come back, once none can meet a request
+
+
+def _connect(address: str) -> Any:
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if address != "auto":
+            socket.create_connection((parts.hostname, parts.port or 6379), timeout=5).close()
+    except ValueError:
+        raise BadInput(f"{address!r} is no cluster address. Give HOST:PORT, ray://HOST:PORT or auto.") from None
+    except OSError as error:
+        raise CannotMeasure(
+            f"no cluster answers at {address}: {error.strerror or error}. Check `ray status`."
+        ) from None
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        import ray
+    except ImportError:
+        raise BadInput(
+            "--cluster needs Ray: install forkwatch with its `cluster` extra, in the cluster's version."
+        ) from None
+    try:
+        ray.init(address=address, log_to_driver=False, logging_level="ERROR")
+    except Exception as error:  # Ray raises many kinds, for a wrong version as much as for a wrong port
+        raise CannotMeasure(f"cannot join the cluster at {address}: {error}") from None
+    return ray
+
+
+def _request(session: Session, group: Plan) -> dict[str, float]:
+    options, needs = session.options, {need for job in group.jobs for need in job.needs}
+    gpus = max(options.gpus, 2 if "two-gpus" in needs else 1 if needs else 0)
+    return {"CPU": options.jobs or _DEFAULT_CPUS, "GPU": gpus, "memory": options.memory_limit or 0}
+
+
+def _can_be_met(ray: Any, request: dict[str, float]) -> bool:
+    offers = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return any(all(offer.get(name, 0) >= amount for name, amount in request.items()) for offer in offers)
+
+
+def _unmet(request: dict[str, float]) -> str:
+    return (
+        f"no node of the cluster has {request['CPU']:g} CPUs, {request['GPU']:g} GPUs and "
+        f"{request['memory'] / 2**20:,.0f} MB. Ask for less with --jobs, --gpus or --memory-limit"
+    )
+
+
+def _order(session: Session, group: Plan, shard: tuple[int, int]) -> bytes:
+    header, options = session.run.header, session.options
+    order = Order(
+        kind=header.kind,
+        plan=group,
+        plan_name=header.plan,
+        shard=shard,
+        scripts={path: Path(path).read_bytes() for job in group.jobs if (path := job.scenario.path)},
+        jobs=options.jobs or _DEFAULT_CPUS,
+        seed=header.seed,
+        budget=options.budget and max(1.0, session.limits.until - time.monotonic() - 10),
+        memory_limit=options.memory_limit,
+        allow_mps=options.allow_mps,
+    )
+    return msgspec.json.encode(order)
+
+
+def _already_stored(session: Session, count: int) -> dict[int, Summary]:
+    entries = read_history(session.options.results).entries if session.options.resume_if_possible else []
+    runs = [(e.header, e.summary) for e in entries if e.header.plan == session.run.header.plan]
+    return {
+        number: summary for number, (header, summary) in newest_shards(runs).items() if header.shard == (number, count)
+    }
+
+
+def measure_on_cluster(session: Session, plan: Plan, address: str) -> Summary:
+    groups = dict(enumerate(connected(plan), 1))
+    ray = _connect(address)
+    try:
+        if not _can_be_met(ray, plainest := _request(session, Plan(()))):
+            raise CannotMeasure(f"{_unmet(plainest)}.")
+        done = _already_stored(session, len(groups))
+        problems = _drive(ray, session, groups, done)
+    finally:
+        ray.shutdown()  # which also ends our tasks, and with them their trials
+    summary = merge([done[number] for number in sorted(done)])
+    summary.complete = not session.interrupted
+    summary.problems += [f"{groups[n].jobs[0].cell.label} was not measured: {why}" for n, why in problems.items()]
+    return summary
+
+
+def _drive(ray: Any, session: Session, groups: dict[int, Plan], done: dict[int, Summary]) -> dict[int, str]:
+    """Fills `done`, and returns why each other group could not be measured."""
+    task, attempts, problems = ray.remote(max_retries=0)(work), Counter[int](), dict[int, str]()
+    running: dict[Any, int] = {}
+    last_met = dict.fromkeys(groups, time.monotonic() - _PATIENCE)
+    while (wanted := [n for n in groups if n not in done and n not in problems]) and not session.must_stop:
+        for number in wanted:
+            request = _request(session, groups[number])
+            if _can_be_met(ray, request):
+                last_met[number] = time.monotonic()
+            elif time.monotonic() - last_met[number] >= _PATIENCE:
+                problems[number] = _unmet(request)
+                continue
+            if number not in running.values():
+                resources = {
+                    "num_cpus": request["CPU"],
+                    "num_gpus": request["GPU"],
+                    "memory": request["memory"] or None,
+                }
+                running[task.options(**resources).remote(_order(session, groups[number], (number, len(groups))))] = (
+                    number
+                )
+        session.listener.progress(Progress(f"{len(done)} of {len(groups)} groups are done on the cluster"))
+        for reference in ray.wait(list(running), timeout=0.5)[0] if running else ():
+            attempts[number := running.pop(reference)] += 1
+            try:
+                files = ray.get(reference)
+            except ray.exceptions.RayError as error:
+                cause = getattr(error, "cause", None)
+                if isinstance(cause, CannotMeasure | ImportError) or attempts[number] == _ATTEMPTS:
+                    problems[number] = f"{type(cause or error).__name__}: {str(cause or error)[-300:]}"
+                else:
+                    session.listener.note(f"A node was lost. {groups[number].jobs[0].cell.label} starts again.")
+            else:
+                summary = read_summary(copy_run(session.options.results, files))
+                assert summary, "a node sends only finished runs"
+                done[number] = summary
+                session.listener.decided(summary)
+    return {number: "the run ended first" for number in groups if number not in done} | problems

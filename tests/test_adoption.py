@@ -1,0 +1,92 @@
+"""init, sync, shards, doctor and clean."""
+
+import shutil
+import sys
+
+import pytest
+from driver import ROOT, wait_until
+
+
+def test_init_gives_a_valid_project_and_overwrites_nothing(forkwatch):
+    forkwatch.script("# mine", "noxfile.py")
+    assert "kept   noxfile.py" in forkwatch("init", status=0).stdout
+    assert (forkwatch.folder / "noxfile.py").read_text() == "# mine"
+    forkwatch("init", "other", status=0)
+    workflow = (forkwatch.folder / ".github/workflows/forkwatch.yml").read_text()
+    used = {line.split("nox -s ")[1].split()[0] for line in workflow.splitlines() if "nox -s " in line}
+    for folder in (forkwatch.folder / "other", ROOT):
+        listed = forkwatch.execute([sys.executable, "-m", "nox", "--list"], cwd=folder).stdout
+        assert used <= set(listed.split())
+    assert "block(lightning)" in listed
+    assert forkwatch.json("list", status=0)["matrices"] == {"default": ["sample"], "nightly": ["sample"]}
+    assert forkwatch.execute([sys.executable, "-m", "asv", "check"]).returncode == 0
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
+def test_the_workflows_pass_actionlint(forkwatch):
+    done = forkwatch.execute(["actionlint", *ROOT.glob(".github/workflows/*.yml")])
+    assert done.returncode == 0, done.stdout
+
+
+def test_two_checkouts_push_results_at_once(forkwatch):
+    forkwatch.execute(["git", "init", "--bare", "origin"])
+    for name in "abc":
+        forkwatch.execute(["git", "clone", "origin", name])
+        if name != "c":
+            forkwatch("run", "--trials=1", "--", "true", cwd=forkwatch.folder / name, status=0)
+    pushes = [forkwatch.start("sync", "push", cwd=forkwatch.folder / name) for name in "ab"]
+    assert [push.wait(60) for push in pushes] == [0, 0]
+    forkwatch("sync", "pull", cwd=forkwatch.folder / "c", status=0)
+    assert len(list(forkwatch.folder.glob("c/results/*/*/summary.json"))) == 2
+    assert "nothing new" in forkwatch("sync", "push", cwd=forkwatch.folder / "c", status=0).stdout
+    assert forkwatch.execute(["git", "-C", "a", "status", "--short"]).stdout == "?? results/\n"
+
+
+def test_shards_keep_pairs_together_and_merge_by_copying(forkwatch):
+    script = forkwatch.script("import os, sys; sys.exit(os.environ['A'] + os.environ['B'] == '2x')")
+    words = (
+        "run",
+        script,
+        "--vary-env=A=1,2",
+        "--vary-env=B=x,y,z",
+        "--compare=env:A",
+        "--trials=8",
+        "--metric=failure_rate",
+    )
+    whole = forkwatch.json(*words, "--results=whole", status=1)
+    for number in (1, 2):
+        forkwatch(*words, f"--shard={number}/2", f"--results=runner{number}")
+    shutil.copytree(forkwatch.folder / "runner2", forkwatch.folder / "results")
+    assert "shard 1/2 is missing" in forkwatch("merge", status=3).stdout
+    shutil.copytree(forkwatch.folder / "runner1", forkwatch.folder / "results", dirs_exist_ok=True)
+    merged = forkwatch.json("merge", status=1)
+    assert sorted(merged["comparisons"], key=str) == sorted(whole["comparisons"], key=str)
+    assert "I from 1 to N" in forkwatch(*words, "--shard=3/2", status=2).stderr
+
+
+def test_an_unreachable_cluster_is_reported(forkwatch):
+    assert "no cluster answers" in forkwatch("run", "--cluster=127.0.0.1:9", "--", "true", status=3).stderr
+
+
+def test_doctor_names_what_is_lost_and_the_remedy(forkwatch):
+    checks = {
+        c["name"]: c for c in forkwatch.json("doctor", env={"FORKWATCH_ISOLATION": "subreaper"}, status=0)["checks"]
+    }
+    assert checks["namespaces"]["state"] == "limited"
+    assert "--overlap" in checks["namespaces"]["remedy"]
+    assert "broken   results" in forkwatch("doctor", f"--results={forkwatch.script('')}/x", status=3).stdout
+
+
+def test_clean_spares_results_and_environments_in_use(forkwatch, uses_demo):
+    forkwatch.variables["FORKWATCH_CACHE"] = str(forkwatch.folder)
+    forkwatch("run", *uses_demo, "--with=demo==1.0", "--trials=1", status=0)
+    running = forkwatch.start("run", *uses_demo, "--with=demo==1.6", "--trials=5000", "--jobs=1")
+    wait_until(lambda: len(forkwatch.stored("trials.jsonl")) > 2)
+    for gentle in ("--dry-run", "--older-than=1h"):
+        forkwatch("clean", gentle, status=0)
+        assert len(list(forkwatch.folder.glob("environments/*/bin"))) == 2
+    assert "kept: in use" in forkwatch("clean", status=0).stdout
+    assert [path.name for path in forkwatch.folder.glob("environments/*/lib/*/*/demo-*")] == ["demo-1.6.dist-info"]
+    running.terminate()
+    running.wait(30)
+    assert {trial["outcome"] for trial in forkwatch.stored("trials.jsonl")} == {"ok"}

@@ -1,0 +1,219 @@
+"""Files as people save them, and seeded property tests of every parser."""
+
+import contextlib
+import datetime
+import tempfile
+from pathlib import Path
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from forkwatch.evidence.stacks import parse_dump
+from forkwatch.evidence.tracebacks import tracebacks
+from forkwatch.model.errors import BadInput
+from forkwatch.model.locks import lock_text
+from forkwatch.model.records import Cell, Header, Machine, Trial
+from forkwatch.plan import values
+from forkwatch.plan.blocks import KEYS, read_block
+from forkwatch.plan.cells import make_plan
+from forkwatch.plan.groups import parse_shard
+from forkwatch.plan.lockfiles import read_lock
+from forkwatch.plan.matrix import read_matrix, read_tables, shipped_file
+from forkwatch.plan.scenarios import read_script
+from forkwatch.store.privacy import Scrubber
+from forkwatch.store.reading import read_run
+from forkwatch.store.writing import RunWriter
+from forkwatch_probe._events import encode
+
+MATRIX = """[default.a]
+scenario = "device_probe"
+python = ["3.10"]
+with = ["pytorch-lightning==1.7.0"]
+vary = { typing-extensions = ["4.10", "4.9"] }
+start-method = ["fork"]
+as-of = "2022-08-20"
+"""
+UV_LOCK = """
+[[package]]
+name = "mine"
+source = { editable = "." }
+dependencies = [{ name = "a", extra = ["fast"] }, { name = "win", marker = "sys_platform == 'win32'" }]
+[[package]]
+name = "a"
+version = "1.0"
+source = { registry = "https://index.example" }
+resolution-markers = ["python_full_version < '3.10'"]
+[[package]]
+name = "a"
+version = "2.0"
+source = { registry = "https://index.example" }
+resolution-markers = ["python_full_version >= '3.10'"]
+optional-dependencies = { fast = [{ name = "b-c" }] }
+[[package]]
+name = "b-c"
+version = "3"
+source = { registry = "https://index.example" }
+[[package]]
+name = "win"
+version = "1"
+source = { registry = "https://index.example" }
+"""
+LOCKS = [
+    UV_LOCK,
+    "--index-url https://x.example\nA==2.0 \\\n --hash=sha256:0  # via me\nB_C[x]==3\nwin==1 ; os_name == 'nt'\n-e .\n",
+    '[[packages]]\nname = "a"\nversion = "2.0"\n[[packages]]\nname = "b.c"\nversion = "3"\n',
+]
+SAVES = [
+    (encoding, newline) for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le") for newline in ("\n", "\r\n")
+]
+
+
+def saved(folder, text, encoding="utf-8", newline="\n"):
+    (path := Path(folder, "file")).write_bytes(text.replace("\n", newline).encode(encoding, "replace"))
+    return path
+
+
+@pytest.mark.parametrize("save", SAVES)
+def test_encodings_and_line_ends_change_nothing(tmp_path, save):
+    clean = read_matrix(saved(tmp_path, MATRIX), "default")
+    assert read_matrix(saved(tmp_path, MATRIX, *save), "default") == clean
+    for text in LOCKS:
+        assert read_lock(saved(tmp_path, text, *save), "3.12").pins == {"a": "2.0", "b-c": "3"}
+    script = saved(tmp_path, '# /// script  \n# dependencies = "Py_Yaml"\n#\n# ///\n', *save)
+    if "16" in save[0]:
+        with pytest.raises(BadInput, match="Save it as UTF-8"):
+            read_script(script, "s")
+    else:
+        assert read_script(script, "s").dependencies == ("py-yaml",)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('["3.10"]', "3.10"),
+        ('["3.10"]', '"python3.10"'),
+        ('["4.10", "4.9"]', "[4.10, 4.9]"),
+        ('["4.10", "4.9"]', '"4.10, 4.9"'),
+        ('["pytorch-lightning==1.7.0"]', '"PyTorch_Lightning == 1.7.0"'),
+        ("typing-extensions", "Typing_Extensions"),
+        ('start-method = ["fork"]', 'Start_Method = "Fork"'),
+        *(('"2022-08-20"', day) for day in ("2022-08-20", '"20 Aug 2022"', '"2022/8/20"', '"20.08.2022"', "20220820")),
+    ],
+)
+def test_other_spellings_change_nothing(tmp_path, old, new):
+    clean = read_matrix(saved(tmp_path, MATRIX), "default")
+    assert read_matrix(saved(tmp_path, MATRIX.replace(old, new)), "default") == clean
+
+
+def test_the_shipped_matrices_are_valid():
+    path = shipped_file("forkwatch.toml")
+    plans = {name: make_plan(read_matrix(path, name)) for name in read_tables(path)}
+    assert {pair.axis for pair in plans["default"].pairs} >= {"python", "torch", "pytorch-lightning", "ray"}
+    assert sum(pair.alpha for pair in plans["default"].pairs) == pytest.approx(0.05)
+
+
+junk = st.text(alphabet="0123456789.,:=<>!~-_/[]#\"' \n\\abemhs+é", max_size=25) | st.text(max_size=10)
+tables = st.recursive(
+    junk | st.integers() | st.booleans(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(junk, inner, max_size=3),
+    max_leaves=5,
+)
+
+
+@pytest.mark.parametrize("key", KEYS)
+@given(value=tables)
+def test_any_setting_is_read_or_refused_in_words(key, value):
+    with contextlib.suppress(BadInput):
+        assert make_plan([read_block("b", {"scenario": "device_probe", key: value}, Path("/nonexistent"))]).jobs
+
+
+@given(
+    st.sampled_from(
+        [MATRIX, *LOCKS, "# /// script\n# dependencies = ['a']\n# [tool.forkwatch]\n# margin = 0.2\n# ///"]
+    ),
+    st.data(),
+)
+def test_any_damaged_file_is_read_or_refused_in_words(text, data):
+    at = data.draw(st.integers(0, len(text)))
+    with tempfile.TemporaryDirectory() as folder:
+        path = saved(folder, text[:at] + data.draw(junk) + text[at + data.draw(st.integers(0, 5)) :])
+        for read in (lambda: read_matrix(path, "default"), lambda: read_lock(path), lambda: read_script(path, "s")):
+            try:
+                assert read() is not None
+            except BadInput as error:
+                assert len(str(error)) > 20
+
+
+@given(
+    st.dates(datetime.date(2000, 1, 1), datetime.date(2099, 1, 1)),
+    st.sampled_from(["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%b %d, %Y", "%Y%m%d"]),
+)
+def test_a_date_is_never_misread(day, spelling):
+    try:
+        assert values.parse_day(day.strftime(spelling)) == day.isoformat()
+    except BadInput:
+        assert "/" in spelling
+        assert day.day <= 12
+
+
+@given(st.integers(0, 99), st.integers(0, 99), st.integers(1, 999))
+def test_durations_and_shards(hours, minutes, seconds):
+    assert values.parse_duration(f"{hours}h {minutes}m{seconds}s") == hours * 3600 + minutes * 60 + seconds
+    assert parse_shard(f"{seconds}/{seconds + hours}") == (seconds, seconds + hours)
+
+
+@given(
+    st.dictionaries(
+        st.from_regex(r"[a-z][a-z0-9]{0,5}", fullmatch=True), st.from_regex(r"[1-9]\.[0-9]{1,2}", fullmatch=True)
+    )
+)
+def test_our_locks_read_back(packages):
+    with tempfile.TemporaryDirectory() as folder:
+        assert read_lock(saved(folder, lock_text("3.10.13", packages)))[:2] == ("3.10.13", packages)
+
+
+@given(junk, st.integers(1, 10**6), junk)
+def test_tracebacks_and_dumps_are_found_amid_any_output(before, line, after):
+    traceback = (
+        f'{before}\nTraceback (most recent call last):\n  File "/a/b.py", line {line}, '
+        f"in f\n    x\nKeyError: k\n{after}"
+    )
+    assert ("KeyError", "k", line) in [(t.exception, t.message, t.frames[0].line) for t in tracebacks(traceback)]
+    dump = f'{before}\nThread 0x00ff (most recent call first):\n  File "/a/b.py", line {line} in f\n{after}'
+    assert (255, line) in [(stack.handle, stack.frames[0].line) for stack in parse_dump(dump)]
+
+
+words = st.text(st.characters(exclude_characters="/", exclude_categories=["Cs"]), max_size=8)
+facts = st.recursive(
+    st.none() | st.booleans() | st.integers(-(2**53), 2**53) | st.floats(allow_nan=False, allow_infinity=False) | words,
+    st.lists,
+    max_leaves=4,
+)
+trials = st.builds(
+    Trial,
+    cell=st.just("a"),
+    number=st.integers(0, 50),
+    round=st.integers(0, 50),
+    outcome=st.sampled_from(["ok", "hang", "error", "crash"]),
+    seconds=st.floats(0, 1e6),
+    steps=st.dictionaries(words, st.floats(0, 1e6), max_size=2),
+    facts=st.dictionaries(words, facts, max_size=2),
+)
+
+
+@given(facts)
+def test_the_probes_json_is_json(value):
+    assert msgspec.json.decode(encode(value)) == value
+
+
+@given(st.lists(trials, unique_by=lambda trial: trial.number, max_size=5))
+def test_the_store_gives_back_what_it_was_given(records):
+    header = Header(run="r", kind="run", started="2026-01-01T00:00:00Z", machine=Machine("m", "cpu", 1, 1, "x"))
+    with tempfile.TemporaryDirectory() as folder, RunWriter.create(Path(folder), header, Scrubber({})) as writer:
+        writer.add_cell(Cell(id="a", scenario="s"))
+        for record in records:
+            writer.add_trial(record)
+        assert read_run(writer.folder) == writer.run
+        assert [t.seconds for t in writer.run.trials.get("a", {}).values()] == [t.seconds for t in records]

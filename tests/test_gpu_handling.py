@@ -1,0 +1,84 @@
+"""How GPUs are handled, against stand-ins for NVIDIA's programs and driver. Nothing here measures a GPU."""
+
+import os
+import shutil
+import sys
+
+import pytest
+
+from forkwatch.plan.scenarios import BUILT_IN, built_in_names, read_script
+
+DRIVER = """
+#include <stdlib.h>
+#include <unistd.h>
+int cuInit(int flags) { return 0; }
+int cuDeviceGet(int *device, int number) { *device = number; return 0; }
+int cuDevicePrimaryCtxRetain(void **context, int device) { return device == 1 && !access(getenv("BROKEN"), F_OK); }
+"""
+CONTROL = """#!/bin/sh
+if [ "$1" = -d ]; then command=start; else read command; fi
+echo "$CUDA_MPS_PIPE_DIRECTORY $command" >> "$HEARD"
+case $command in get_server_list) echo 70;; get_client_list*) echo $CLIENTS;; esac
+"""
+
+
+def install(forkwatch, name, text):
+    forkwatch.script(text, name)
+    (forkwatch.folder / name).chmod(0o755)
+    forkwatch.variables["PATH"] = f"{forkwatch.folder}:{os.environ['PATH']}"
+
+
+@pytest.mark.parametrize(
+    ("words", "reason"),
+    [
+        ("dataloader --param=collate=cuda", "needs a GPU"),
+        ("process_group --param=backend=nccl", "needs two GPUs"),
+        ("mps_rank_leaves", "only with --allow-mps"),
+        ("mps_rank_leaves --allow-mps", "needs two GPUs"),
+    ],
+)
+def test_without_a_gpu_cells_are_skipped_before_anything_is_built(forkwatch, words, reason):
+    cell = forkwatch.cell(*words.split(), f"--python={sys.executable}", env={"CUDA_VISIBLE_DEVICES": ""}, status=0)
+    assert (cell["status"], cell["lock"]) == ("skipped", None)
+    assert reason in cell["reason"]
+
+
+def test_no_matrix_holds_a_scenario_that_can_wedge_a_gpu(forkwatch):
+    listed = forkwatch.json("list", status=0)
+    assert [scenario["name"] for scenario in listed["scenarios"]] == built_in_names()
+    dangerous = [name for name in built_in_names() if "mps" in read_script(BUILT_IN / f"{name}.py", name).traits.needs]
+    assert dangerous == ["mps_rank_leaves"]
+    assert "mps_rank_leaves" not in (BUILT_IN.parents[2] / "forkwatch.toml").read_text()
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="the stand-in driver needs a C compiler")
+def test_an_unhealthy_device_stops_every_further_gpu_trial(forkwatch):
+    install(forkwatch, "nvidia-smi", "#!/bin/sh\necho Stand-in; echo Stand-in")
+    forkwatch.execute(["cc", "-shared", "-fPIC", "-o", "libcuda.so.1", forkwatch.script(DRIVER, "driver.c")])
+    source = (
+        "# /// script\n# [tool.forkwatch]\n# check-devices = true\n# ///\nimport os\nopen(os.environ['BROKEN'], 'w')"
+    )
+    env = {
+        "LD_LIBRARY_PATH": str(forkwatch.folder),
+        "BROKEN": str(forkwatch.folder / "broken"),
+        "CUDA_VISIBLE_DEVICES": None,
+    }
+    cells = forkwatch.json("run", forkwatch.script(source), "--param=a=1,2", env=env, status=3)["cells"]
+    assert all("GPU 1 made no context after a trial" in cell["reason"] for cell in cells)
+    assert [trial["facts"]["devices_healthy_after"] for trial in forkwatch.stored("trials.jsonl")] == [False]
+    assert "before a trial" in forkwatch.cell("script.py", env=env, status=3)["reason"]
+
+
+@pytest.mark.parametrize("clients", ["4242", "17"])
+def test_the_mps_daemon_is_private_checked_and_told_before_its_clients_end(forkwatch, clients):
+    install(forkwatch, "nvidia-cuda-mps-control", CONTROL)
+    code = "from forkwatch.scenarios.mps_rank_leaves import *\nwith private_daemon('.'):\n    require_served(4242)"
+    env = {"HEARD": str(forkwatch.folder / "heard"), "CLIENTS": clients, "CUDA_MPS_PIPE_DIRECTORY": "/someone/elses"}
+    done = forkwatch.execute([sys.executable, "-c", code], env=env)
+    folders, commands = zip(
+        *(line.split(" ", 1) for line in (forkwatch.folder / "heard").read_text().splitlines()), strict=True
+    )
+    assert len(set(folders)) == 1
+    assert (forkwatch.folder / folders[0]).is_dir()
+    assert (commands[0], *commands[-2:]) == ("start", f"terminate_client 70 {clients}", "quit")
+    assert ("not clients of the private MPS daemon" in done.stderr) == (clients != "4242")

@@ -1,0 +1,37 @@
+"""A wheel, and a git address, in a clean environment outside the checkout."""
+
+import os
+import sys
+
+import pytest
+from driver import PYTHON, ROOT
+from uv import find_uv_bin
+
+
+@pytest.mark.e2e
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_every_main_command_works_from_an_empty_folder(forkwatch, uses_demo, source):
+    real = {name: os.environ.get(name) for name in ("UV_DEFAULT_INDEX", "UV_CACHE_DIR", "FORKWATCH_CACHE")}
+
+    def succeed(*command, env=None, status=0):
+        done = forkwatch.execute(command, env=env, seconds=900)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout
+
+    succeed(find_uv_bin(), "venv", "--python", sys.executable, "clean", env=real)
+    if source == "wheel":
+        succeed(find_uv_bin(), "build", "--wheel", "--out-dir", "dist", ROOT, env=real)
+    wanted = next(forkwatch.folder.glob("dist/*.whl"), f"git+{ROOT.as_uri()}")
+    succeed(find_uv_bin(), "pip", "install", "--python", "clean", wanted, env=real)
+    installed = forkwatch.folder / "clean/bin/forkwatch"
+    succeed(installed, "matrix", "--block=lightning", "--dry-run", env=real)
+    succeed(installed, "run", *uses_demo, "--with=demo==1.0", "--trials=1")
+    assert "demo 1.1 → 1.2" in succeed(installed, "bisect", *uses_demo, "demo", "1.1", "1.2")
+    succeed(installed, "report", "--no-asv")
+    assert "demo 1.1 → 1.2" in (forkwatch.folder / "site/index.html").read_text()
+    succeed(installed, "init")
+    forkwatch.script(
+        (forkwatch.folder / "forkwatch.toml").read_text().replace("\nvary", f'\npython = "{PYTHON}"\nvary'),
+        "forkwatch.toml",
+    )
+    succeed(installed, "matrix", env=real)

@@ -1,0 +1,126 @@
+"""The dashboard in a real browser, the comparison formats, and the DataFrames."""
+
+import csv
+import io
+import json
+import os
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+from driver import ROOT
+from playwright.sync_api import sync_playwright
+
+import forkwatch as package
+from forkwatch.report.formats import as_markdown
+from forkwatch.report.history import read_history
+
+HOSTILE = "=1+1<script>alert(1)</script>\x1b[31m\x07|```"
+
+
+@pytest.fixture
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("no Chromium is installed")
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=program, timeout=120_000)
+        page, problems = chromium.new_context(offline=True).new_page(), []
+        page.on("console", lambda message: problems.append(message.text) if message.type == "error" else None)
+        page.on("pageerror", lambda error: problems.append(str(error)))
+        page.on("dialog", lambda dialog: (problems.append("a script ran"), dialog.dismiss()))
+        page.on("request", lambda r: None if r.url.startswith(("file:", "data:", "blob:")) else problems.append(r.url))
+        yield page
+        chromium.close()
+    assert not problems
+
+
+@pytest.fixture
+def committed(forkwatch):
+    shutil.copytree(ROOT / "results", forkwatch.folder / "results")
+    return forkwatch.folder / "results"
+
+
+def test_from_the_front_page_to_the_childs_stack(forkwatch, committed, browser):
+    forkwatch("report", "--output=deep/sub path", "--no-asv", status=0)
+    site = forkwatch.folder / "deep/sub path"
+    browser.goto((site / "index.html").as_uri())
+    browser.locator("li.known", has_text="control").get_by_role("link").first.click()
+    assert "sigterm_handler" in browser.locator("details[open] pre").first.inner_text()
+    browser.goto((site / "index.html").as_uri() + "#q=pool_in_ray")
+    assert browser.locator(".cards li:visible").all_inner_texts()[0].startswith("pool_in_ray")
+    browser.set_viewport_size({"width": 375, "height": 700})
+    pages = {path.name.partition("-")[0]: path for path in site.glob("*.html")}
+    for path in [*pages.values(), *(p for p in site.glob("scenario-*") if "<h1>lightning_in_ray" in p.read_text())]:
+        browser.goto(path.as_uri())
+        assert browser.evaluate("document.documentElement.scrollWidth") <= 375, path.name
+    assert browser.locator(".chart .main-svg").count() > 0
+
+
+@pytest.mark.e2e
+def test_the_asv_site_works_offline_and_shows_the_regression(forkwatch, committed, browser):
+    assert not forkwatch("report", status=0).stderr
+    browser.goto((forkwatch.folder / "site/index.html").as_uri())
+    browser.get_by_role("link", name="pytorch-lightning", exact=True).click()
+    browser.get_by_role("link", name="Regressions").click()
+    assert "1.7.0" in browser.locator("#regressions-body tr", has_text="track_hangs").first.inner_text()
+
+
+def test_a_scripts_words_stay_words(forkwatch, browser):
+    source = f"import os\nif os.environ['V'] != '@a':\n    raise ValueError({HOSTILE!r})"
+    script = forkwatch.script(source, "=<img src=x onerror=alert(1)>.py")
+    runs = [forkwatch.json("run", f"./{script}", "--vary-env=V=@a,<b>", "--trials=8")["run"] for _ in range(2)]
+    forkwatch("report", "--no-asv", status=0)
+    for path in (forkwatch.folder / "site").glob("*.html"):
+        browser.goto(path.as_uri())
+        assert browser.locator("img").count() == 0
+        assert "\x1b" not in path.read_text()
+    for name in ("feed.xml", "badge.svg"):
+        ElementTree.parse(forkwatch.folder / "site" / name)
+    rows = list(csv.reader(io.StringIO(forkwatch("compare", *runs, "--format=csv").stdout)))
+    assert rows[1][0] == f"'{script}"
+    assert not any(text.startswith(("=", "@", "+", "-")) or "\x1b" in text for row in rows for text in row)
+    suite = ElementTree.fromstring(forkwatch("compare", *runs, "--format=junit").stdout)[0]
+    assert suite[0].get("classname") == script
+    markdown = forkwatch("compare", *runs, "--format=markdown").stdout
+    assert "&lt;img" in markdown
+    assert "<img" not in markdown
+
+
+def test_an_empty_store_a_damaged_run_and_a_missing_npm(forkwatch, committed):
+    forkwatch("report", "--results=nothing", status=0)
+    assert "forkwatch matrix" in (forkwatch.folder / "site/index.html").read_text()
+    broken = min(committed.glob("*/*"))
+    (broken / "trials.jsonl").write_text("{oops\n")
+    git_only = forkwatch.folder / "bin"
+    git_only.mkdir()
+    done = forkwatch("report", env={"PATH": str(git_only), "FORKWATCH_CACHE": str(forkwatch.folder / "cold")}, status=0)
+    page = (forkwatch.folder / "site/index.html").read_text()
+    assert f"{broken.name} is damaged: trials.jsonl, line 1" in page
+    assert "npm, which is not installed" in page
+    assert "lightning_in_ray" in page
+    assert broken.name in done.stderr
+
+
+def test_a_folder_of_the_users_is_never_replaced(forkwatch):
+    (forkwatch.folder / "site").mkdir()
+    forkwatch.script("mine", "site/index.html")
+    assert "not a site that forkwatch built" in forkwatch("report", status=2).stderr
+    assert os.listdir(forkwatch.folder / "site") == ["index.html"]
+
+
+def test_markdown_fits_in_a_comment():
+    summary = max((entry.summary for entry in read_history(ROOT / "results").entries), key=lambda s: len(s.findings))
+    summary.findings *= 300
+    assert 40_000 < len(text := as_markdown(summary)) < 65_536
+    assert text.count("```") % 2 == 0
+
+
+def test_the_data_frames_agree_with_the_summaries(committed):
+    trials, findings = package.load_results(committed), package.load_findings(committed)
+    summaries = [json.loads(path.read_text()) for path in committed.glob("*/*/summary.json")]
+    assert len(trials) == sum(cell["trials"] for summary in summaries for cell in summary["cells"])
+    assert len(findings) == sum(len(summary["findings"]) for summary in summaries)
+    control = findings[findings["control"]].iloc[0]
+    arm = trials[(trials["run"] == control["run"]) & (trials["cell"] == control["after_cell"])]
+    assert set(arm["package:pytorch-lightning"]) == {"1.7.0"}
+    assert (arm["outcome"] == "hang").mean() == pytest.approx(control["after_value"], abs=1e-3)

@@ -1,0 +1,129 @@
+"""bisect, narrow, nightly and gate, on small real wheels."""
+
+import json
+import signal
+
+import pytest
+from driver import PYTHON, wait_until
+from package_index import HANG, OK, wheel
+
+
+def steps(summary):
+    return [(f["kind"], f["axis"], f["before"], f["after"]) for f in summary["findings"]]
+
+
+@pytest.fixture
+def uses_app(forkwatch):
+    source = "import app, forkwatch_probe\nwith forkwatch_probe.step('work', 1):\n    app.work()"
+    return [forkwatch.script(source), f"--python={PYTHON}", "--overlap"]
+
+
+def test_good_bad_good_with_a_release_that_cannot_be_installed(forkwatch, uses_demo):
+    summary = forkwatch.json("bisect", *uses_demo, "demo", "1.0", "1.5", "--metric=hang_rate", status=0)
+    assert steps(summary) == [("regression", "demo", "1.1", "1.2"), ("improvement", "demo", "1.3", "1.5")]
+    assert min(finding["confidence"] for finding in summary["findings"]) >= 0.97
+    assert "with 1.4, which could not be measured" in summary["findings"][1]["notes"][1]
+    confirming = [cell for cell in summary["cells"] if cell["id"] in summary["findings"][0]["cells"]]
+    assert [cell["as_of"] for cell in confirming] == ["2024-03-10"] * 2
+
+
+def test_a_time_is_followed_when_that_is_what_differs(forkwatch, uses_demo):
+    done = forkwatch("bisect", *uses_demo, "demo", "1.5", "1.6", status=0)
+    assert "Following step:work" in done.stderr
+    assert "A report for the tracker of demo:\n\n### demo 1.6: work time" in done.stdout
+
+
+def test_other_failures_and_other_hangs_are_stepped_over(forkwatch, uses_demo):
+    summary = forkwatch.json("bisect", *uses_demo, "demo", "1.3", "1.9", status=0)
+    assert steps(summary) == [("regression", "demo", "1.8", "1.9")]
+    assert "1.3" in summary["search"]["stepped_over"]
+    facts = forkwatch.json("bisect", *uses_demo, "demo", "1.5", "1.8", "--metric=fact:forks", status=0)
+    assert steps(facts) == [("change", "demo", "1.6", "1.8")]
+
+
+def test_a_change_that_vanishes_at_one_date_is_a_dependencys(forkwatch, uses_app):
+    summary = forkwatch.json("bisect", *uses_app, "app", "1.0", "2.0", status=0)
+    assert steps(summary) == [("regression", "engine", "1.1", "1.2")]
+    assert "a dependency did it" in summary["warnings"][0]
+
+
+def test_users_own_locks_are_narrowed_to_a_release(forkwatch, uses_app):
+    forkwatch.script("App==1.0\nengine==1.0 \\\n  --hash=sha256:00\ntrim==1.0", "requirements.txt")
+    packages = {"app": "2.0", "engine": "1.3", "trim": "2.0"}
+    forkwatch.script(
+        "".join(f'[[packages]]\nname = "{n}"\nversion = "{v}"\n' for n, v in packages.items()), "pylock.toml"
+    )
+    summary = forkwatch.json("narrow", *uses_app, "requirements.txt", "pylock.toml", status=0)
+    assert steps(summary) == [("regression", "engine", "1.1", "1.2")]
+
+
+def test_an_interrupted_search_carries_on_from_its_trials(forkwatch, uses_demo):
+    words = ("bisect", *uses_demo, "demo", "1.0", "1.3", "--json")
+    process = forkwatch.start(*words)
+    wait_until(lambda: len(forkwatch.stored("trials.jsonl")) > 8)
+    process.send_signal(signal.SIGINT)
+    first = json.loads(process.communicate(timeout=60)[0])
+    kept = forkwatch.stored("trials.jsonl")
+    second = json.loads(forkwatch(*words, status=0).stdout)
+    assert (process.returncode, second["run"], steps(second)) == (
+        130,
+        first["run"],
+        [("regression", "demo", "1.1", "1.2")],
+    )
+    assert forkwatch.stored("trials.jsonl")[: len(kept)] == kept
+
+
+@pytest.mark.parametrize(
+    ("words", "env", "status", "message"),
+    [
+        ("demo 1.5 1.0", {}, 2, "are reversed"),
+        ("demo 1.0 4.0", {}, 2, "no release 4.0"),
+        ("nothing 1 2", {}, 2, "no package called"),
+        ("demo 1.0 1.5", {"UV_DEFAULT_INDEX": "http://127.0.0.1:9/simple"}, 3, "index is unreachable"),
+        ("undated 1.0 2.0 --as-of=2024-01-01", {}, 2, "no upload times"),
+        ("trim 1.0 2.0", {}, 3, "No module named 'demo'"),
+    ],
+)
+def test_a_search_that_cannot_start_says_why(forkwatch, uses_demo, words, env, status, message):
+    done = forkwatch("bisect", *uses_demo, *words.split(), env=env, status=status)
+    assert message in done.stdout + done.stderr
+
+
+def test_a_budget_ends_the_run_and_says_what_is_missing(forkwatch, uses_demo):
+    script = forkwatch.script("import time; time.sleep(0.5)", "slow.py")
+    summary = forkwatch.json("run", script, "--vary-env=A=1,2", "--jobs=1", "--budget=6s", status=0)
+    (comparison,) = (each for each in summary["comparisons"] if each["metric"] == "hang_rate")
+    assert (comparison["verdict"], summary["complete"]) == ("undecided", True)
+    assert comparison["more_pairs"] > 20
+    assert "budget ran out" in summary["warnings"][0]
+
+
+def test_nights_blame_one_release_and_never_drift_on_to_it(forkwatch, uses_app):
+    block = f'[nightly.app]\nscenario = "script.py"\npython = "{PYTHON}"\nwith = "app"\nmargin = 0.4\nmax-trials = 12\n'
+    block += 'overlap = true\nmetric = "hang_rate"\n'
+    forkwatch.script(block, "forkwatch.toml")
+
+    def night(day, status):
+        summary = forkwatch.json("nightly", f"--as-of={day}", status=status)
+        (baseline,) = summary["search"]["baselines"].values()
+        return summary, baseline
+
+    _, first = night("2024-01-20", 0)
+    quiet, same = night("2024-01-21", 0)
+    assert (same["lock"], same["trials"], quiet["comparisons"]) == (first["lock"], first["trials"] + 10, [])
+    _, good = night("2024-02-05", 0)
+    assert good["lock"] != first["lock"]
+    for day in ("2024-04-05", "2024-06-20"):
+        summary, baseline = night(day, 1)
+        assert (steps(summary), baseline["lock"]) == ([("regression", "engine", "1.1", "1.2")], good["lock"])
+    forkwatch.script(block + 'known = { metric = "hang_rate", before = "1.1", after = "1.2" }', "forkwatch.toml")
+    summary, baseline = night("2024-06-21", 0)
+    assert summary["findings"][0]["known"]
+    assert baseline["lock"] != good["lock"]
+
+
+@pytest.mark.parametrize(("source", "status"), [(OK, 0), (HANG, 1)])
+def test_the_gate_fails_only_on_a_regression(forkwatch, uses_demo, source, status):
+    (forkwatch.folder / "demo-1.1-py3-none-any.whl").write_bytes(wheel("demo", "1.1", source + "# edited"))
+    words = ("./demo-1.1-py3-none-any.whl", *uses_demo, "--against=1.1", "--margin=0.5", "--metric=hang_rate")
+    assert len(forkwatch.json("gate", *words, status=status)["findings"]) == status

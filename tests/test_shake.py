@@ -1,0 +1,45 @@
+from driver import PROGRAMS
+
+
+def test_correct_programs_stay_healthy_and_seeds_replay(forkwatch):
+    words = (PROGRAMS / "healthy.py", "--param=kind=forks,pool,executor,threads", "--compare=none", "--trials=5")
+    for _ in range(2):
+        cells = forkwatch.json("run", *words, "--shake", "--seed=7", status=0)["cells"]
+        assert [(cell["shake"], cell["outcomes"]["ok"]) for cell in cells] == [(7, 5)] * 4
+    assert len({(trial["number"], trial["seed"]) for trial in forkwatch.stored("trials.jsonl")}) == 6
+    assert not {cell["id"] for cell in cells} & {
+        cell["id"] for cell in forkwatch.json("run", *words, "--dry-run")["cells"]
+    }
+
+
+def test_cores_and_priorities_are_given_back(forkwatch):
+    script = forkwatch.script("""
+        import os, threading, time
+        def settings():
+            return os.sched_getaffinity(0), os.sched_getscheduler(0)
+        before, forked, seen = settings(), threading.Event(), []
+        thread = threading.Thread(target=lambda: (forked.wait(), seen.append(settings())))
+        thread.start()
+        child = os.fork() or os._exit(settings() != before)
+        time.sleep(0.01)
+        forked.set()
+        thread.join()
+        assert os.waitpid(child, 0)[1] == 0 and seen == [before] == [settings()]
+    """)
+    forkwatch("run", script, "--shake", "--trials=5", status=0)
+
+
+def test_a_narrow_race_is_widened(forkwatch):
+    script = forkwatch.script("""
+        import os, threading, time
+        guard = threading.Lock()
+        def now_and_then():
+            threading.Event().wait(0.008)
+            with guard:
+                os.stat(".")
+                time.sleep(0.0003)
+        threading.Thread(target=now_and_then).start()
+        os._exit(os.waitpid(os.fork() or os._exit(guard.locked()), 0)[1] > 0)
+    """)
+    plain, shaken = (forkwatch.cell(script, "--trials=30", "--jobs=1", *more) for more in ([], ["--shake", "--seed=1"]))
+    assert shaken["outcomes"]["error"] >= max(5, 2 * plain["outcomes"]["error"])
