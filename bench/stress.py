@@ -64,7 +64,7 @@ def _check_outcomes(cells: list[dict[str, object]], trials: dict[str, int]) -> N
 def kills(count: int = 100) -> None:
     chance, trials = random.Random(0), {"hang": 3 * count, "daemon": 2 * count, "error": 5 * count, "ok": 20 * count}
     with scratch() as folder:
-        mark, kept = _prepare(folder, trials), []
+        mark, kept = _prepare(folder, trials), list[dict[str, object]]()
         for _ in range(count):
             resume = ["--resume"] * bool([*folder.glob("results/*/[!.]*")])
             variables = os.environ | {"FORKWATCH_ISOLATION": chance.choice(["namespaces", "subreaper"])}

@@ -156,8 +156,8 @@ def test_a_runaway_is_stopped_and_the_next_trial_is_unharmed(forkwatch, runaway,
 
 
 def test_parked_trials_that_wake_together_do_not_make_hangs(forkwatch):
-    source = "import time\ntime.sleep(2)\nend = time.process_time() + 0.4\nwhile time.process_time() < end: pass"
-    assert forkwatch.cell(forkwatch.script(source), "--trials=12", "--timeout=6", "--overlap")["outcomes"]["ok"] == 12
+    source = "import time\ntime.sleep(2)\nend = time.process_time() + 1\nwhile time.process_time() < end: pass"
+    assert forkwatch.cell(forkwatch.script(source), "--trials=8", "--timeout=8", "--overlap")["outcomes"]["ok"] == 8
 
 
 def test_a_containers_limits_are_respected(tmp_path):

@@ -43,6 +43,13 @@ def test_nothing_survives_a_hang_that_fights_back(forkwatch, isolation):
     assert max(path.stat().st_size for path in forkwatch.folder.glob("results/**/*.json")) < 100_000
 
 
+def test_nothing_survives_a_script_that_kills_its_parent(forkwatch):
+    script = forkwatch.script("import os, time; os.kill(os.getppid(), 9); time.sleep(600)")
+    cell = forkwatch.cell(script, *ONCE, env={"FORKWATCH_ISOLATION": "subreaper"}, status=3)
+    assert (cell["status"], cell["trials"]) == ("unavailable", 0)
+    assert not forkwatch.survivors()
+
+
 def test_leftovers_are_recorded_and_ended(forkwatch, isolation):
     script = forkwatch.script("import subprocess; subprocess.Popen(['sleep', '600'], start_new_session=True)")
     cell = forkwatch.cell(script, *ONCE, status=0)

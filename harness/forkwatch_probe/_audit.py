@@ -7,6 +7,8 @@ import signal
 import sys
 import time
 
+from forkwatch_probe._forks import python_threads
+
 _RUNTIME = ("libc.", "libc-", "libpthread", "ld-", "libstdc++", "libgcc", "[")
 _STACK_TOP = 256 * 1024
 
@@ -18,8 +20,7 @@ def inherited() -> dict[str, object]:
         record["threads"] = len(tids)
         # Each read lets go of the GIL, and a busy Python thread can take seconds to give it back.
         if len(tids) > len(sys._current_frames()):
-            threads = getattr(sys.modules.get("threading"), "enumerate", list)()
-            python = {os.getpid(), *(getattr(thread, "native_id", None) for thread in threads)}
+            python = {os.getpid(), *python_threads().values()}
             record["native"] = _starters([tid for tid in tids if int(tid) not in python])
     except (OSError, ValueError, IndexError):
         pass  # /proc is hidden or differs here; the handlers are still worth having

@@ -23,6 +23,13 @@ def unrecorded_fork() -> int:
     return os.fork()
 
 
+def python_threads() -> dict[int, int]:
+    """The kernel's id for each Python thread, by its ident. Python 3.7 does not know them."""
+    threading = sys.modules.get("threading")
+    threads = threading.enumerate() if threading else []
+    return {thread.ident: thread.native_id for thread in threads if getattr(thread, "native_id", None)}
+
+
 def in_bad_fork() -> bool:
     check = getattr(sys.modules.get("torch._C"), "_cuda_isInBadFork", None)
     return bool(check and check())
@@ -43,7 +50,7 @@ def _site(innermost: FrameType) -> tuple[str, int, str]:
 
 def watch_forks(audit: bool) -> None:
     if audit:
-        from forkwatch_probe import _audit
+        from forkwatch_probe import _audit  # late, because it imports signal and enum
 
     def before() -> None:
         global _made

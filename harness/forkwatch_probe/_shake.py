@@ -16,7 +16,7 @@ import os
 import sys
 import time
 
-from forkwatch_probe._forks import is_plumbing
+from forkwatch_probe._forks import is_plumbing, python_threads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,8 +32,8 @@ _MASK = 2**64 - 1
 _libc = ctypes.PyDLL(None)  # PyDLL keeps the GIL through each call
 
 
-def _pin(cores: dict[int, set[int]]) -> None:
-    for thread, allowed in cores.items():
+def _pin(threads: Iterable[int], allowed: set[int]) -> None:
+    for thread in threads:
         try:
             os.sched_setaffinity(thread, allowed)
         except OSError:
@@ -66,8 +66,7 @@ class Shaker:
         self._forked_at = 0.0
         self._dwell: object = None
         self._may_demote = _can_undo_a_demotion()
-        self._demoted: set[int] = set()
-        self._cores: dict[int, set[int]] = {}
+        self._cores: set[int] = set()  # to give back
         os.register_at_fork(before=self._before_fork, after_in_parent=self._in_parent, after_in_child=self._in_child)
 
     def _chance(self) -> float:
@@ -93,18 +92,11 @@ class Shaker:
     def _share_one_core(self) -> None:
         allowed = sorted(os.sched_getaffinity(0))  # a single core already, in the middle of a burst
         core = allowed[int(self._chance() * len(allowed))]
-        threads = getattr(sys.modules.get("threading"), "enumerate", list)()
-        for thread in {0, *(getattr(thread, "native_id", None) or 0 for thread in threads)}:
-            try:
-                self._cores.setdefault(thread, self._cores.get(0) or os.sched_getaffinity(thread))
-            except OSError:
-                pass
-        _pin({thread: {core} for thread in self._cores})
+        others = {thread for ident, thread in python_threads().items() if ident != self._stalker}
+        self._cores = self._cores or set(allowed)
+        _pin({0, *others}, {core})
         if self._may_demote:
-            for thread in threads:
-                if thread.ident != self._stalker and getattr(thread, "native_id", None):
-                    self._demoted.add(thread.native_id)
-            _schedule(self._demoted, os.SCHED_IDLE)
+            _schedule(others, os.SCHED_IDLE)
 
     def _stalk(self) -> None:
         # Drawn once, so that how many steps the machine fits in does not shift later draws.
@@ -146,22 +138,16 @@ class Shaker:
             self._release()
 
     def _release(self) -> None:
-        if not self._cores:
-            return
-        # A thread started meanwhile has inherited the single core.
-        threads = getattr(sys.modules.get("threading"), "enumerate", list)()
-        _pin({getattr(thread, "native_id", None) or 0: self._cores[0] for thread in threads})
-        _pin(self._cores)
-        _schedule(
-            filter(None, (getattr(thread, "native_id", 0) for thread in threads)) if self._demoted else (),
-            os.SCHED_OTHER,
-        )
-        self._cores, self._demoted = {}, set()
+        # Every thread, since one started meanwhile has inherited the single core.
+        if self._cores:
+            _pin({0, *python_threads().values()}, self._cores)
+            _schedule(python_threads().values() if self._may_demote else (), os.SCHED_OTHER)
+            self._cores = set()
 
     def _in_child(self) -> None:
-        if 0 in self._cores:
-            _pin({0: self._cores[0]})
-        self._cores, self._demoted, self._stalker, self._shakes_left = {}, set(), None, _MOST_SHAKES
+        if self._cores:
+            _pin({0}, self._cores)
+        self._cores, self._stalker, self._shakes_left = set(), None, _MOST_SHAKES
         self._state = int(self._chance() * 2**63)
         self._pause()
 

@@ -98,6 +98,10 @@ def newest_pin_day(cache: Cache, requirements: tuple[str, ...]) -> str | None:
     return None if None in days else max(filter(None, days), default=None)
 
 
+def _is_undated(cache: Cache, recipe: Recipe) -> bool:
+    return any(map(exact_pin, recipe.requirements)) and newest_pin_day(cache, recipe.requirements) is None
+
+
 def _days_to_try(cache: Cache, recipe: Recipe) -> Iterator[str | None]:
     """None means no limit. Later days are for a Python whose wheels came after the releases that are pinned."""
     if recipe.as_of:
@@ -133,6 +137,8 @@ def _resolve_packages(cache: Cache, recipe: Recipe, executable: str, python: str
             break
         if failures:
             resolution.notes = (f"resolved as of {resolution.as_of}: it had no solution on the day of its newest pin",)
+        elif day is None and not recipe.pins and not wheels and _is_undated(cache, recipe):
+            resolution.notes = ("the index gives no upload times for its pins, so their dependencies are today's",)
         resolution.packages |= {wheel.name: wheel.version for wheel in wheels}
         cache.remember(key, resolution)
         return resolution

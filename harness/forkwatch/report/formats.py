@@ -79,7 +79,7 @@ def as_junit(summary: Summary) -> str:
     suite.attrib |= {name: str(len(suite.findall(path))) for name, path in counts.items()}
     (root := ElementTree.Element("testsuites")).append(suite)
     ElementTree.indent(root)
-    return ElementTree.tostring(root, encoding="utf-8", xml_declaration=True).decode() + "\n"
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 
 
 def _not_a_formula(value: object) -> object:

@@ -13,10 +13,12 @@ from forkwatch.model.run import Run
 from forkwatch.model.summary import Summary
 from forkwatch.report.history import readable_runs
 
-TRIAL_COLUMNS = ("machine", "run", "cell", "block", "scenario", "python", "start_method", "as_of", "lock", "shaken")
-TRIAL_COLUMNS += ("number", "round", "counted", "started", "outcome", "seconds", "cpu", "alone", "parked", "signature")
-FINDING_COLUMNS = ("machine", "run", "scenario", "kind", "metric", "axis", "before", "after", "known", "control")
-FINDING_COLUMNS += ("before_value", "after_value", "before_cell", "after_cell", "signature", "explanation", "again")
+_OF_CELL = ("block", "scenario", "python", "start_method", "as_of", "lock")
+_OF_TRIAL = ("cell", "number", "round", "started", "outcome", "seconds", "cpu", "alone", "parked", "signature")
+_OF_FINDING = ("scenario", "kind", "metric", "axis", "before", "after", "known", "control", "again")
+_OF_ARMS = ("before_value", "after_value", "before_cell", "after_cell")
+TRIAL_COLUMNS = ("machine", "run", *_OF_CELL, "shaken", *_OF_TRIAL, "counted")
+FINDING_COLUMNS = ("machine", "run", *_OF_FINDING, *_OF_ARMS, "signature", "explanation")
 
 
 def _runs(results: str | PathLike[str]) -> Iterator[tuple[Run, Summary]]:
@@ -42,13 +44,13 @@ def load_results(results: str | PathLike[str] = "results", *, uncounted: bool = 
     rows = []
     for run, _ in _runs(results):
         for id, cell in run.cells.items():
-            shared = {name: getattr(cell, name) for name in TRIAL_COLUMNS[3:9]}
+            shared = {name: getattr(cell, name) for name in _OF_CELL}
             shared |= {"machine": run.header.machine.name, "run": run.header.run, "shaken": cell.shake is not None}
             shared |= _prefixed(package=cell.packages, param=cell.params, env=cell.variables)
             counted = len(run.counted(id))
             for number, trial in sorted(run.trials.get(id, {}).items()):
                 if (counts := 0 < number <= counted) or uncounted:
-                    own = {name: getattr(trial, name) for name in ("cell", "number", "round", *TRIAL_COLUMNS[13:])}
+                    own = {name: getattr(trial, name) for name in _OF_TRIAL}
                     rows.append(shared | own | {"counted": counts} | _prefixed(step=trial.steps, fact=trial.facts))
     frame = _frame(rows, TRIAL_COLUMNS)
     return frame.assign(started=pd.to_datetime(frame["started"], unit="s", utc=True))
@@ -59,10 +61,10 @@ def load_findings(results: str | PathLike[str] = "results") -> pd.DataFrame:
     rows = []
     for run, summary in _runs(results):
         for finding in summary.findings:
-            row = {"machine": run.header.machine.name, "run": run.header.run}
-            row |= {name: getattr(finding, name) for name in (*FINDING_COLUMNS[2:10], "again")}
+            row: dict[str, Any] = {"machine": run.header.machine.name, "run": run.header.run}
+            row |= {name: getattr(finding, name) for name in _OF_FINDING}
             for side, arm, cell in zip(("before", "after"), finding.arms, finding.cells, strict=True):
-                row |= {f"{side}_value": arm.fact.values[0] if arm.fact else size_of(arm), f"{side}_cell": cell}  # type: ignore[dict-item]
+                row |= {f"{side}_value": arm.fact.values[0] if arm.fact else size_of(arm), f"{side}_cell": cell}
             for symptom in finding.symptoms[:1]:
                 row |= {"signature": symptom.signature, "explanation": symptom.explanation}
             rows.append(row)

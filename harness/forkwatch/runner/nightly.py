@@ -92,7 +92,7 @@ def nightly(blocks: Sequence[Block], as_of: str | None, pre: bool, options: Opti
 def _watches(
     session: Session, blocks: Sequence[Block], night: str, pre: bool, baselines: dict[str, Baseline]
 ) -> tuple[list[_Watch], list[Pair]]:
-    watches, pairs = [], []
+    watches, pairs = list[_Watch](), list[Pair]()
     for block in blocks:
         settled = settle(session.cache, _floating(block, night, pre))
         plan = make_plan([settled], session.run.header.seed)

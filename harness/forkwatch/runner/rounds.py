@@ -31,7 +31,8 @@ class Ticket:
     parked_since: float | None = None
     was_parked: bool = False
     overlapped: bool = False
-    crowded: float = 0.0  # seconds for which it was awake while woken trials overfilled the CPU slots
+    # When, and how many seconds, it lost because woken trials overfilled the CPU slots.
+    lost: list[tuple[float, float]] = field(default_factory=list)
 
     @property
     def cell(self) -> str:
@@ -50,6 +51,7 @@ class Group:
         self._issued: Counter[str] = Counter()
         self._issued_solo: Counter[str] = Counter()
         self._longest_ok: dict[str, float] = {}
+        self._longest_step: dict[tuple[str, str], float] = {}
         self._appetite: dict[str, float] = {}
         self._troubled: set[str] = set()
         self._round = self._landings = 0
@@ -71,6 +73,8 @@ class Group:
 
     def _learn(self, trial: Trial) -> None:
         if trial.outcome == "ok":
+            for name, seconds in trial.steps.items():
+                self._longest_step[trial.cell, name] = max(self._longest_step.get((trial.cell, name), 0.0), seconds)
             self._appetite[trial.cell] = min(1.0, max(self._appetite.get(trial.cell, 0.0), trial.cpu / trial.seconds))
             self._longest_ok[trial.cell] = max(self._longest_ok.get(trial.cell, 0.0), trial.seconds)
         elif trial.outcome == "hang":
@@ -87,6 +91,17 @@ class Group:
         unknown = 10.0 if ticket.job.trials else max([2.0, *(2 * seconds for seconds in self._longest_ok.values())])
         patience = 0.3 + 2 * self._longest_ok[ticket.cell] if ticket.cell in self._longest_ok else unknown
         return ticket.parked_since is not None and time.monotonic() - ticket.parked_since > patience
+
+    def was_starved(self, ticket: Ticket, hang: Trial, allowed: float) -> bool:
+        """Whether crowding alone could have made a healthy trial miss a deadline of `allowed` seconds."""
+        due = ticket.launched + hang.seconds
+        lost = sum(seconds for at, seconds in ticket.lost if due - allowed <= at <= due)
+        # With no healthy trial to go by: a step's deadline is set generously, while a whole trial's may be tight.
+        if hang.step is None:
+            healthy = self._longest_ok.get(ticket.cell, 0.75 * allowed)
+        else:
+            healthy = self._longest_step.get((ticket.cell, hang.step), 0.25 * allowed)
+        return lost > 0.05 * allowed and 1.2 * healthy + lost >= allowed
 
     def slots_taken(self, ticket: Ticket) -> float:
         """A trial that idles as its healthy twins do will wake as they did, so their share of a core stays booked."""

@@ -182,10 +182,11 @@ class Scheduler:
 
     def _park_and_wake(self) -> None:
         now = time.monotonic()
-        crowded, elapsed, self._last_tick = self._awake() > 2 * self._limits.slots, now - self._last_tick, now
+        excess = 1 - self._limits.slots / max(1, self._awake())
+        elapsed, self._last_tick = now - self._last_tick, now
         for ticket, group in self._flying.items():
-            if ticket.parked_since is None and crowded:
-                ticket.crowded += elapsed
+            if ticket.parked_since is None and excess > 0:
+                ticket.lost.append((now, elapsed * excess))
             if not ticket.watch.activity.idle or not group.may_park or self._is_exclusive(ticket.job):
                 ticket.parked_since = None
             elif ticket.parked_since is None:
@@ -236,7 +237,7 @@ class Scheduler:
 
     def _landed(self, ticket: Ticket, result: object) -> None:
         group = self._flying.pop(ticket)
-        if isinstance(result, Result) and result.trial.outcome == "hang" and ticket.crowded > result.trial.seconds / 4:
+        if isinstance(result, Result) and result.missed and group.was_starved(ticket, result.trial, result.missed):
             # Parked trials woke together and starved it. That is our doing, so it runs again, and without parking.
             group.may_park = False
             result = Void("parked trials woke together and crowded the machine")

@@ -12,6 +12,7 @@
 #
 # [tool.forkwatch.params]
 # host = ["actor", "tune", "process"]
+# remedy = ["none", "disable_fork", "default_sigterm"]
 #
 # [tool.forkwatch.when."host=tune"]
 # dependencies = ["ray[tune]"]
@@ -22,15 +23,31 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import inspect
+import os
+import signal
 import sys
 
-from forkwatch_probe import fact, fork_poisoned, param, step
+from forkwatch_probe import fact, fork_poisoned, param, skip, step
+
+
+def apply_remedy(remedy: str, package: str) -> None:
+    """The remedies that a user can apply. Those that only Lightning could are in pool_in_ray."""
+    if remedy == "default_sigterm":
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    elif remedy == "disable_fork":
+        readers = ("utilities.device_parser", "strategies.launchers.multiprocessing")
+        modules = filter(None, (sys.modules.get(f"{package}.{reader}") for reader in readers))
+        if not any("PL_DISABLE_FORK" in inspect.getsource(module) for module in modules):
+            skip("this Lightning does not read PL_DISABLE_FORK")
+        os.environ["PL_DISABLE_FORK"] = "1"
 
 
 def make_trainer(config: object = None) -> None:
     with step("import"):
         name = "lightning.pytorch" if importlib.util.find_spec("lightning") else "pytorch_lightning"
         lightning = importlib.import_module(name)
+    apply_remedy(param("remedy", "none"), name)
     with step("trainer", deadline=5):
         lightning.Trainer()
     fact("poisons_fork", fork_poisoned())

@@ -99,7 +99,7 @@ class Belief:
 
     def predicted(self) -> Array:
         """[release, symbol]: the chance of each result of one more trial."""
-        return self.states @ self.levels.emission
+        return np.asarray(self.states @ self.levels.emission)
 
     def information(self) -> Array:
         """For each release, how much one more trial of it should shrink the doubt about the boundaries."""

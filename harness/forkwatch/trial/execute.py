@@ -56,6 +56,7 @@ class Result:
     trial: Trial
     forks: list[Fork]
     account: Account | None = None
+    missed: float | None = None  # for a hang, the length of the deadline that it missed
     unhealthy: list[int] = field(default_factory=list)  # GPUs, after the trial
 
 
@@ -124,7 +125,8 @@ def _run(setting: Setting, job: Job, environment: Environment, number: int, watc
         account.cell, trial.signature, trial.kind = trial.cell, account.signature, account.kind
         if ending.outcome == "error":
             trial.facts.setdefault("error", without_specifics(account.title))
-    return Result(trial, events.forks if number == 0 else [], account)
+    allowed = ending.step.due - ending.step.began if ending.step else job.cell.timeout
+    return Result(trial, events.forks if number == 0 else [], account, allowed if ending.outcome == "hang" else None)
 
 
 def _command(job: Job, environment: Environment, path: str) -> list[str]:

@@ -15,7 +15,7 @@ import signal
 import socket
 import sys
 import time
-from typing import Any
+from typing import Any, NoReturn
 
 import psutil
 
@@ -56,33 +56,34 @@ def _keep(harness: socket.socket, output: int) -> None:
     order = json.loads(harness.makefile("rb").readline())
     try:
         if order["namespaces"]:
-            _keep_in_namespaces(harness, output, order)
-        else:
-            kernel.adopt_orphans()
-            _tell(harness, root=os.getpid())
-            _supervise(harness, output, order)
+            kernel.enter_namespaces(network=order["private_network"])
+        kernel.adopt_orphans()
+        if (supervisor := os.fork()) == 0:
+            _become_supervisor(harness, output, order)
+        os.close(output)
+        _tell(harness, root=supervisor)
+        if os.waitpid(supervisor, 0)[1]:
+            _tell(harness, fault="the process that supervised the trial was killed")
+            _kill_descendants()
     except OSError as error:
         _tell(harness, fault=str(error))
     finally:
         _tell(harness, ended=True)
-        harness.recv(1)  # the harness reads the scratch folder, then hangs up
+        with contextlib.suppress(OSError):
+            harness.recv(1)  # the harness reads the scratch folder, then hangs up
         shutil.rmtree(order["scratch"], ignore_errors=True)
 
 
-def _keep_in_namespaces(harness: socket.socket, output: int, order: dict[str, Any]) -> None:
-    kernel.enter_namespaces(network=order["private_network"])
-    init = os.fork()
-    if init:
-        os.close(output)
-        _tell(harness, root=init)
-        if os.waitpid(init, 0)[1]:
-            _tell(harness, fault="the trial's first process was killed from outside")
-        return
+def _become_supervisor(harness: socket.socket, output: int, order: dict[str, Any]) -> NoReturn:
+    """The scenario's parent: PID 1 of its namespaces, or without them a subreaper."""
     try:
-        kernel.die_with_parent()
-        kernel.mount_private_folders()
-        if order["private_network"]:
-            kernel.bring_up_loopback()
+        if order["namespaces"]:
+            kernel.die_with_parent()
+            kernel.mount_private_folders()
+            if order["private_network"]:
+                kernel.bring_up_loopback()
+        else:
+            kernel.adopt_orphans()
         _supervise(harness, output, order)
     except OSError as error:
         _tell(harness, fault=str(error))
@@ -93,7 +94,7 @@ def _keep_in_namespaces(harness: socket.socket, output: int, order: dict[str, An
 def _supervise(harness: socket.socket, output: int, order: dict[str, Any]) -> None:
     woken, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
-    # A handler that does nothing: a scenario that signals its parent must not end the keeper.
+    # A handler that does nothing: a scenario that signals its parent must not end it.
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda *_: None)
     os.chdir(order["folder"])
