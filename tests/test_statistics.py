@@ -62,7 +62,7 @@ def test_trials_past_an_unfinished_one_are_not_counted():
 @pytest.mark.parametrize(
     ("first", "second", "verdict"),
     [
-        (Fact((0,)), Fact((1, 2), partial=True), "changed"),
+        (Fact((0,)), Fact((1,), partial=True), "changed"),
         (Fact((2,)), Fact((1,), partial=True), "undecided"),
         (Fact((True,)), Fact((False,)), "changed"),
         (Fact((1, 2)), Fact((3, 4)), "undecided"),

@@ -56,7 +56,9 @@ def facts_of(trials: Sequence[Trial]) -> dict[str, Fact]:
             for name, value in trial.facts.items() if (trial.outcome == "ok") == healthy else ():
                 if name not in facts and len(values := seen.setdefault(name, {})) < 10:
                     values.setdefault(msgspec.json.encode(value, order="sorted"), value)
-        facts |= {name: Fact(tuple(values.values()), not healthy and name == "forks") for name, values in seen.items()}
+        facts |= {name: Fact(tuple(values.values())) for name, values in seen.items()}
+        if not healthy and (counts := [count for count in seen.get("forks", {}).values() if isinstance(count, int)]):
+            facts["forks"] = Fact((max(counts),), partial=True)
     return facts
 
 
@@ -96,6 +98,7 @@ def summarize_cell(run: Run, id: str, seen_before: set[str]) -> CellResult:
         facts={name: fact.values[0] for name, fact in facts.items() if len(fact.values) == 1},
         unstable_facts={name: fact.values for name, fact in facts.items() if len(fact.values) > 1},
         fork_sites=dict(Counter(fork.site.place for fork in run.audits.get(id, ()))),
+        audit=list({fork.site: fork for fork in reversed(run.audits.get(id, []))}.values())[::-1][:10],
         start_methods_used=tuple(sorted({method for trial in everything for method in trial.methods})),
         leftovers=tuple(sorted({name for trial in trials for name in trial.leftovers})),
         hangs=symptoms_of(run, trials, HANG_RATE, seen_before),

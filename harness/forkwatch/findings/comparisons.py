@@ -79,9 +79,9 @@ def _compare_step(pair: Pair, step: str, first: rules.Trials, second: rules.Tria
 def fact_verdict(first: Fact, second: Fact) -> Verdict:
     if first.partial or second.partial:
         whole, cut_short = sorted((first, second), key=lambda fact: fact.partial)
-        if set(first.values) == set(second.values) and len(first.values) == 1:
+        if first.values == second.values:
             return "same"
-        more = not whole.partial and len(whole.values) == 1 and min(cut_short.values) > whole.values[0]
+        more = not whole.partial and all(isinstance(n, int) and n < cut_short.values[0] for n in whole.values)
         return "changed" if more else "undecided"
     if len(first.values) > 1 or len(second.values) > 1:
         return "undecided"

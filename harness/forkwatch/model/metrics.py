@@ -11,6 +11,7 @@ EVERYTHING = (HANG_RATE, FAILURE_RATE, "step:*", "fact:*")
 
 # Axes along which whole environments are compared: last night's and tonight's, or those of two stored runs.
 LOCK, RUN = "lock", "run"
+TONIGHT, LAST_GOOD = "tonight", "last good"
 START_METHOD = "start_method"
 START_METHODS = ("fork", "spawn", "forkserver")
 

@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from forkwatch.model.metrics import START_METHOD
+
 FORMAT = 1
 
 Outcome = Literal["ok", "hang", "error", "crash"]
@@ -72,7 +74,7 @@ class Cell(Struct, kw_only=True):
 def axis_value(axis: str, value: str) -> str:
     """How one coordinate reads: "ray 2.4.0", "spawn" or "way=thread"."""
     name = axis.partition(":")[2]
-    return f"{name}={value}" if name else value if axis == "start_method" else f"{axis} {value}"
+    return f"{name}={value}" if name else value if axis == START_METHOD else f"{axis} {value}"
 
 
 class Known(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from forkwatch.model.evidence import Fork
 from forkwatch.model.records import FORMAT, Cell, Name, Seconds
 
 Verdict = Literal["changed", "same", "undecided"]
@@ -55,6 +56,7 @@ class CellResult(Cell, kw_only=True):
     facts: dict[str, Any] = {}
     unstable_facts: dict[str, tuple[Any, ...]] = {}
     fork_sites: dict[str, int] = {}
+    audit: list[Fork] = []  # the warm-up's first fork at each site
     start_methods_used: tuple[str, ...] = ()
     leftovers: tuple[str, ...] = ()
     hangs: list[Symptom] = []

@@ -1,5 +1,7 @@
 """The account of a live process tree, as text or Markdown."""
 
+from itertools import groupby
+
 from forkwatch.evidence.tree import is_idle
 from forkwatch.model.evidence import Account, Process, Thread
 from forkwatch.report.phrases import plural, visible
@@ -17,6 +19,12 @@ def shown_threads(process: Process) -> list[Thread]:
     return [t for t in process.threads if t.tid == process.pid or (t.frames and not is_idle(process, t))]
 
 
+def frame_lines(thread: Thread) -> list[str]:
+    """Native frames without names, and recursion, fold into one line each."""
+    runs = [(place, len(list(same))) for place, same in groupby(f.place for f in (*thread.native[:12], *thread.frames))]
+    return [f"{place} (×{count})" if count > 1 else place for place, count in runs]
+
+
 def stack_lines(account: Account) -> list[str]:
     on_chain = {link.pid for link in account.chain}
     processes = sorted(account.snapshot.processes, key=lambda process: process.pid not in on_chain)
@@ -29,7 +37,7 @@ def stack_lines(account: Account) -> list[str]:
         lines.append(f"{process.pid} {process.name} (child of {process.parent}): {count}{folded}")
         for thread in threads[:_MOST_SHOWN]:
             lines.append(f"  {thread.name or thread.tid}: {thread_state(thread)}")
-            lines += [f"    {frame.place}" for frame in (*thread.native, *thread.frames)]
+            lines += [f"    {line}" for line in frame_lines(thread)]
             lines += [f"      {text}" for text in thread.locals]
         lines += [f"  {name}={value}" for name, value in process.environment.items()]
     if len(processes) > _MOST_SHOWN:

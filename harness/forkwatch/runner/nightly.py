@@ -9,7 +9,7 @@ from forkwatch.environments.cache import digest
 from forkwatch.environments.resolving import Resolution, exact_pin, today
 from forkwatch.findings.summary import size_of
 from forkwatch.model.locks import lock_name
-from forkwatch.model.metrics import LOCK, RATE_OUTCOMES
+from forkwatch.model.metrics import LAST_GOOD, LOCK, RATE_OUTCOMES, TONIGHT
 from forkwatch.model.planning import Block, Job, Plan
 from forkwatch.model.records import Pair
 from forkwatch.model.summary import Finding, Summary
@@ -24,7 +24,6 @@ from forkwatch.runner.session import OUT_OF_BUDGET, Options, Session
 from forkwatch.runner.settling import settle
 from forkwatch.stats.intervals import exact_interval
 
-TONIGHT, LAST_GOOD = "tonight", "last good"
 _TIGHTENED_CELLS, _TIGHTENING_TRIALS = 3, 10
 
 replace = msgspec.structs.replace

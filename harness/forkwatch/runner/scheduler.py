@@ -1,13 +1,10 @@
 """Keeps the CPU slots full: builds environments, launches trials, parks those that look stuck, stores results."""
 
 import os
-import queue
 import random
-import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 
 import msgspec
@@ -19,26 +16,20 @@ from forkwatch.model.errors import Unavailable
 from forkwatch.model.planning import Environment, Job, Plan
 from forkwatch.model.records import Status, Trial
 from forkwatch.plan.groups import connected
+from forkwatch.runner.limits import Limits
 from forkwatch.runner.listener import Listener, Progress
 from forkwatch.runner.rounds import Group, Ticket
+from forkwatch.runner.workers import Workers
 from forkwatch.store.writing import RunWriter
 from forkwatch.trial.execute import DeviceUnhealthy, Result, Setting, Skipped, Void, run_trial
 
 MOST_IN_FLIGHT = 128
 _ATTEMPTS = 3
-_TICK = 0.1
-
-
-@dataclass
-class Limits:
-    slots: int
-    memory: int  # for all the trials in flight
-    until: float = float("inf")  # on the monotonic clock
-    interrupted: threading.Event = field(default_factory=threading.Event)
+_PROGRESS_EVERY = 0.25
 
 
 class Scheduler:
-    """All state belongs to the thread that calls `measure`. Workers hand back functions for it to call."""
+    """All state belongs to the thread that calls `measure`."""
 
     def __init__(self, cache: Cache, setting: Setting, writer: RunWriter, limits: Limits, listener: Listener) -> None:
         self._cache, self._setting, self._writer, self._limits, self._listener = (
@@ -48,8 +39,7 @@ class Scheduler:
             limits,
             listener,
         )
-        self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._workers: set[threading.Thread] = set()
+        self._workers = Workers()
         self._shuffle = random.Random(writer.run.header.seed)
         self._environments: dict[str, Environment] = {}  # by cell
         self._to_build: deque[tuple[Resolution, list[Job]]] = deque()
@@ -77,36 +67,10 @@ class Scheduler:
                 if not groups or (not self._workers and self._is_out_of_time(groups)):
                     break
                 self._report(groups)
-                self._receive()
+                self._workers.receive()
         finally:
             self._abandon()
         return not groups
-
-    def _in_background(self, work: Callable[[], object], then: Callable[[object], None]) -> None:
-        """`then` gets what `work` returned, or the exception that it raised."""
-
-        def finish(result: object) -> None:
-            worker.join()
-            self._workers.remove(worker)
-            then(result)
-
-        def run() -> None:
-            try:
-                result = work()
-            except Exception as error:
-                result = error
-            self._inbox.put(partial(finish, result))
-
-        self._workers.add(worker := threading.Thread(target=run, daemon=True))
-        worker.start()
-
-    def _receive(self) -> None:
-        try:
-            self._inbox.get(timeout=_TICK)()
-            while True:
-                self._inbox.get_nowait()()
-        except queue.Empty:
-            pass
 
     def _abandon(self) -> None:
         """Ends what is in flight. Trials that finish meanwhile are still stored."""
@@ -115,12 +79,7 @@ class Scheduler:
             ticket.watch.abandon.set()
         if self._building:
             self._cache.cancelled.set()
-        try:
-            while self._workers:  # each has deadlines of its own
-                self._receive()
-        finally:
-            for worker in self._workers:
-                worker.join()
+        self._workers.finish()
 
     def _mark(self, job: Job, status: Status, reason: str) -> None:
         cell = self._writer.run.cells[job.cell.id]
@@ -145,7 +104,7 @@ class Scheduler:
             self._building = users[0]
             for ticket in self._flying:
                 ticket.overlapped = True
-            self._in_background(partial(build, self._cache, resolution), partial(self._built, users))
+            self._workers.start(partial(build, self._cache, resolution), partial(self._built, users))
 
     def _built(self, users: list[Job], result: object) -> None:
         self._building = None
@@ -225,7 +184,7 @@ class Scheduler:
     def _launch(self, ticket: Ticket, group: Group) -> None:
         group.launch()
         ticket.launched = time.monotonic()
-        ticket.watch.on_change = partial(self._inbox.put, lambda: None)
+        ticket.watch.on_change = self._workers.nudge
         ticket.watch.audit = lambda: self._writer.run.audits.get(ticket.cell, [])
         self._flying[ticket] = group
         if len(self._flying) > 1 or self._building:
@@ -233,7 +192,7 @@ class Scheduler:
                 other.overlapped = True
         environment = self._environments[ticket.cell]
         work = partial(run_trial, self._setting, ticket.job, environment, ticket.number, ticket.watch)
-        self._in_background(work, partial(self._landed, ticket))
+        self._workers.start(work, partial(self._landed, ticket))
 
     def _landed(self, ticket: Ticket, result: object) -> None:
         group = self._flying.pop(ticket)
@@ -272,7 +231,7 @@ class Scheduler:
         return trial
 
     def _report(self, groups: list[Group]) -> None:
-        if (now := time.monotonic()) - self._last_progress < _TICK:
+        if (now := time.monotonic()) - self._last_progress < _PROGRESS_EVERY:
             return
         self._last_progress, run = now, self._writer.run
         each = {cell: spent / 1000 / len(run.trials[cell]) for cell, spent in self._spent.items()}

@@ -6,10 +6,8 @@ import math
 import os
 import random
 import secrets
-import signal
-import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from importlib import metadata
@@ -23,16 +21,15 @@ from forkwatch.environments.cache import Cache, digest
 from forkwatch.environments.resolving import Resolution, resolve, today
 from forkwatch.findings.summary import summarize
 from forkwatch.model.errors import BadInput, Unavailable
-from forkwatch.model.locks import lock_name
-from forkwatch.model.metrics import is_version_axis
 from forkwatch.model.planning import Block, Job, Plan, Recipe
-from forkwatch.model.records import Cell, Header
+from forkwatch.model.records import Header
 from forkwatch.model.run import Run
 from forkwatch.model.summary import Summary
-from forkwatch.plan.values import requirement_name
+from forkwatch.runner.describing import describe_cells
+from forkwatch.runner.limits import Limits, noticing_the_end
 from forkwatch.runner.listener import Listener, Progress
 from forkwatch.runner.needs import unmet_need
-from forkwatch.runner.scheduler import Limits, Scheduler
+from forkwatch.runner.scheduler import Scheduler
 from forkwatch.store.machine import this_machine
 from forkwatch.store.privacy import Scrubber, looks_secret
 from forkwatch.store.reading import DamagedRun, read_header, read_run, run_folders, stored_locks, stored_signatures
@@ -43,8 +40,6 @@ from forkwatch.trial.sandbox import Sandbox
 from forkwatch.trial.variables import influential_variables
 
 OUT_OF_BUDGET = "the budget ran out before every comparison was decided"
-# Shown with every cell that holds them, whether or not they were asked for by name.
-_WATCHED = ("torch", "pytorch-lightning", "lightning", "ray")
 
 
 @dataclass(frozen=True)
@@ -126,7 +121,7 @@ class Session:
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as exits:
             exits.callback(self.cache.release)
-            exits.enter_context(self._noticing_interrupts())
+            exits.enter_context(noticing_the_end(self.limits, self.cache))
             self.sandbox = exits.enter_context(Sandbox())
             self._exits = exits.pop_all()
         if self.sandbox.refusal:
@@ -148,28 +143,6 @@ class Session:
     @property
     def must_stop(self) -> bool:
         return self.interrupted or self.cut_short or time.monotonic() >= self.limits.until
-
-    @contextlib.contextmanager
-    def _noticing_interrupts(self) -> Iterator[None]:
-        """A flag, not an exception, so that an interrupt can never land in the middle of a write."""
-
-        def notice(*_: object) -> None:
-            self.limits.interrupted.set()
-            self.cache.cancelled.set()
-
-        in_main = threading.current_thread() is threading.main_thread()
-        numbers = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (
-            signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
-        )
-        previous = {number: signal.signal(number, notice) for number in numbers if in_main}
-        timer = threading.Timer(min(self.limits.until - time.monotonic(), 1e7), self.cache.cancelled.set)
-        timer.start()
-        try:
-            yield
-        finally:
-            timer.cancel()
-            for number, handler in previous.items():
-                signal.signal(number, handler)
 
     @property
     def writer(self) -> RunWriter:
@@ -212,11 +185,12 @@ class Session:
             raise KeyboardInterrupt
         results = {id: self._resolved[recipe] for id, recipe in recipes.items()}
         resolutions = {id: result for id, result in results.items() if isinstance(result, Resolution)}
-        cells = [self._described(job, unmet[job.cell.id] or results[job.cell.id]) for job in plan.jobs]
-        pythons = {recipes[id].python: resolution.python for id, resolution in resolutions.items()}
-        for job, cell in zip(plan.jobs, cells, strict=True):  # a cell that cannot run is listed beside its twins
-            if not cell.lock and "python" in cell.at:
-                cell.at = cell.at | {"python": pythons.get(job.recipe.python, cell.at["python"])}
+        cells = describe_cells(
+            plan.jobs,
+            {**results, **{id: why for id, why in unmet.items() if why}},
+            self.sandbox.isolation,
+            cancelled=self.cache.cancelled.is_set(),
+        )
         if announce:
             missing = {each.key: each for each in resolutions.values() if not is_built(self.cache, each)}
             self.listener.planned(cells, [*plan.pairs], len(missing), download_size(self.cache, missing.values()))
@@ -232,25 +206,6 @@ class Session:
         for pair in plan.pairs:
             self.writer.add_pair(pair)
         return resolutions
-
-    def _described(self, job: Job, result: Resolution | Unavailable | str) -> Cell:
-        cell = msgspec.structs.replace(job.cell, isolation=self.sandbox.isolation)
-        if isinstance(result, str):
-            return msgspec.structs.replace(cell, status="skipped", reason=result)
-        if isinstance(result, Unavailable):
-            if self.cache.cancelled.is_set():
-                return cell  # not resolved for lack of time, which says nothing of the cell
-            return msgspec.structs.replace(cell, status="unavailable", reason=str(result))
-        named = {*_WATCHED, *cell.at, *result.sources, *map(requirement_name, job.recipe.requirements)}
-        named -= {pin.partition("==")[0] for pin in job.recipe.pins} - {*_WATCHED, *cell.at}
-        cell.python, cell.lock, cell.untouched = result.python, lock_name(result.lock), result.untouched
-        cell.packages = {name: version for name, version in result.packages.items() if name in named}
-        versions = {"python": result.python, **result.packages}
-        cell.at = {axis: versions.get(axis, v) if is_version_axis(axis) else v for axis, v in cell.at.items()}
-        cell.as_of, cell.notes = result.as_of or cell.as_of, result.notes
-        if "+cpu" in result.packages.get("torch", ""):
-            cell.notes += ("a CPU build of torch: it returns before probing, so its probe times mean nothing",)
-        return cell
 
     def measure(self, plan: Plan, resolutions: dict[str, Resolution], *, announce: bool = True) -> None:
         if self.options.dry_run:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from forkwatch.model.errors import CannotMeasure
 from forkwatch.report.asv.series import Series
-from forkwatch.report.asv.views import view_config, write_view
+from forkwatch.report.asv.views import BRANCHES, view_config, write_view
 
 SCRIPTS = (
     "jquery@3.3.1",
@@ -69,6 +69,7 @@ def _publish(series: Series, site: Path) -> None:
             subprocess.run(command, cwd=view, stdin=subprocess.DEVNULL, capture_output=True, timeout=600, check=True)
         except (OSError, subprocess.SubprocessError):
             raise CannotMeasure(f"`asv publish` failed for {series.axis}. Run it by hand to see why.") from None
+    _show_versions(site / "index.json")
     files = {path.relative_to(site).as_posix(): path.read_text() for path in site.rglob("*.json")}
     (site / "data.js").write_text(f"var ASV_FILES = {json.dumps(files)};\n{_TRANSPORT}")
     page = (site / "index.html").read_text(encoding="utf-8")
@@ -76,6 +77,15 @@ def _publish(series: Series, site: Path) -> None:
     (site / "index.html").write_text(
         page.replace("</head>", '<script src="data.js"></script>\n</head>'), encoding="utf-8"
     )
+
+
+def _show_versions(path: Path) -> None:
+    """asv's pages name commits by hash, and open on the first branch. Our hashes mean nothing to a reader."""
+    index = json.loads(path.read_text())
+    index["revision_to_hash"] |= {str(revision): tag for tag, revision in index["tags"].items()}
+    index["hash_length"] = 40
+    index["params"]["branch"] = sorted(index["params"]["branch"], key=lambda branch: branch == BRANCHES[0])
+    path.write_text(json.dumps(index))
 
 
 def _local_copy(match: re.Match[str]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from forkwatch.model.metrics import LOCK, is_version_axis
+from forkwatch.model.metrics import LOCK, TONIGHT, is_version_axis
 from forkwatch.model.records import Cell, Machine, axis_value
 from forkwatch.model.summary import CellResult
 from forkwatch.model.versions import version_order
@@ -58,7 +58,7 @@ def _points(entry: Entry, cell: CellResult) -> Iterator[tuple[str, Point]]:
             axis,
             Point(versions[axis], tuple(sorted(item for item in shown.items() if item[0] != axis)), case_name(cell)),
         )
-    if entry.header.kind == "nightly" and cell.at.get(LOCK) == "tonight":
+    if entry.header.kind == "nightly" and cell.at.get(LOCK) == TONIGHT:
         night = entry.header.as_of or entry.header.started[:10]
         yield NIGHT, Point(night, (("block", cell.block), ("python", shown["python"])), case_name(cell))
 

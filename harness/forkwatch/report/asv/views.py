@@ -13,6 +13,7 @@ from forkwatch.model.metrics import BENCHMARKS, FAILURE_RATE, HANG_RATE, Benchma
 from forkwatch.model.summary import CellResult
 from forkwatch.report.asv.series import Series
 from forkwatch.stats.intervals import jeffreys_interval
+from forkwatch.stats.latency import RATIO
 
 PLUGIN = ".forkwatch.report.asv.plugin"
 # asv lists only regressions that last to the end of a branch, so a second branch ends at the latest one.
@@ -33,6 +34,7 @@ def view_config(axis: str, view: str, **forkwatch: str) -> dict[str, Any]:
         "repo": f"{view}/repo",
         "dvcs": "git",
         "branches": list(BRANCHES),
+        "regressions_thresholds": {".*": round(RATIO - 1, 2)},
         "environment_type": "existing",
         "pythons": ["same"],
         "launch_method": "spawn",

@@ -60,7 +60,7 @@ def _charts(along: str, lines: Lines, marks: Sequence[tuple[str, str, str]], *, 
         charts.append(
             _chart(title, "time", xs, {n: points(p, step) for n, p in lines.items()}, marked(f"step:{step}"), dates)
         )
-    return charts
+    return charts if any(cell.hang_rate.count for cell in cells) else [*charts[1:], charts[0]]
 
 
 def scenario_charts(

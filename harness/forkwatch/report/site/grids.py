@@ -11,7 +11,7 @@ from forkwatch.model.versions import version_order
 from forkwatch.report import phrases
 from forkwatch.report.site.state import Seen, Tracked, versions_of
 
-_DEFAULT_METHOD = "not set"
+_DEFAULT_METHOD = "default method"
 
 
 class Square(NamedTuple):
@@ -84,7 +84,10 @@ def hang_grid(cells: list[Seen], most: int = 300) -> Grid:
 
 
 def stack_of(cell: CellResult) -> str:
-    return ", ".join(f"{name} {version}" for name, version in versions_of(cell).items())
+    versions = versions_of(cell)
+    if "python" in versions:  # a skipped cell may know only its minor version
+        versions["python"] = ".".join(versions["python"].split(".")[:2])
+    return ", ".join(f"{name} {version}" for name, version in versions.items())
 
 
 def _poison_square(cell: CellResult) -> Square:
@@ -92,7 +95,9 @@ def _poison_square(cell: CellResult) -> Square:
         return hang_square(cell) if cell.status != "measured" else NOT_MEASURED
     child = f"child: {cell.facts['child']}" if "child" in cell.facts else ""
     return (
-        Square("hangs heat1", "▲ poisons", child) if cell.facts["poisons_fork"] else Square("thin", "does not", child)
+        Square("hangs heat1", "▲ poisons", child)
+        if cell.facts["poisons_fork"]
+        else Square("clean", "does not poison", child)
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from forkwatch.evidence.tree import Tree
 from forkwatch.findings.commands import again
 from forkwatch.model.evidence import Account
 from forkwatch.report import accounts, phrases
@@ -38,11 +39,13 @@ def _templates() -> jinja2.Environment:
 
 def _chain_tree(account: Account) -> list[dict[str, Any]]:
     roots: list[dict[str, Any]] = []
-    levels = [roots]
+    levels, tree = [roots], Tree(account.snapshot)
     for link in account.chain:
         del levels[max(1, link.depth + 1) :]
-        levels[-1].append(node := {"link": link, "children": []})
-        levels.append(node["children"])  # type: ignore[arg-type]
+        process = tree.processes.get(link.pid)
+        site = tree.fork_site(process) if process and link.depth and link.tid == link.pid and not link.cycle else None
+        levels.append(children := [])
+        levels[-2].append({"link": link, "site": site, "children": children})
     return roots
 
 

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from forkwatch.model.metrics import LOCK
+from forkwatch.model.metrics import LOCK, TONIGHT
 from forkwatch.model.records import Machine
 from forkwatch.model.summary import CellResult, Finding
 from forkwatch.report.asv.series import case_name, pinned_versions
@@ -130,9 +130,9 @@ def _add_cells(state: MachineState, entry: Entry) -> None:
         key = (case, *versions_of(cell).items())
         if key not in state.cells or _worth(seen) >= _worth(state.cells[key]):
             state.cells[key] = seen
-        if entry.header.kind == "nightly" and cell.at.get(LOCK) == "tonight" and cell.trials:
+        if entry.header.kind == "nightly" and cell.at.get(LOCK) == TONIGHT and cell.trials:
             siblings = [
-                other for other in entry.summary.cells if other.block == cell.block and other.at.get(LOCK) == "tonight"
+                other for other in entry.summary.cells if other.block == cell.block and other.at.get(LOCK) == TONIGHT
             ]
             fixed = [
                 value

@@ -37,7 +37,7 @@ function draw(chart, element) {
     boxmode: "group",
     showlegend: true,
     legend: { orientation: "h", y: -0.18 },
-    xaxis: chart.dates ? { ...grid, type: "date" } : { ...grid, type: "category", categoryarray: chart.xs, showgrid: false },
+    xaxis: chart.dates ? { ...grid, type: "date" } : { ...grid, type: "category", categoryarray: chart.xs, range: [-0.5, chart.xs.length - 0.5], showgrid: false },
     yaxis: chart.kind === "rate"
       ? { ...grid, tickformat: ".0%", range: [-0.04, 1.04] }
       : { ...grid, type: wide ? "log" : "linear", dtick: wide ? 1 : undefined, rangemode: "tozero", tickformat: "~s", ticksuffix: "s" },
