@@ -54,7 +54,7 @@ def search(chance: random.Random, rates: Sequence[float], most: int = 600) -> tu
     symbols = [[int(chance.random() < rate) for _ in range(3 * (n in ends))] for n, rate in enumerate(rates)]
     dreams = np.random.default_rng(chance.getrandbits(32))
     while not (belief := Belief(rate_levels(), symbols)).is_settled() and sum(map(len, symbols)) < most:
-        for release in belief.imagine(4, [BUILD_COST] * len(rates), dreams, stop=True):
+        for release in belief.imagine(4, [BUILD_COST] * len(rates), dreams):
             symbols[release].append(int(chance.random() < rates[release]))
     return belief.found(), sum(map(len, symbols))
 

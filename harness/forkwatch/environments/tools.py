@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sysconfig
 import time
 from collections.abc import Sequence
 
@@ -15,6 +16,9 @@ _TETHER = """exec 3<&0
 (read -r _ <&3; kill -9 0) >/dev/null 2>&1 &
 "$@" </dev/null 3<&-
 status=$?; kill $!; wait $! 2>/dev/null; exit $status"""
+
+# Before Python 3.12 the first use of sysconfig is not thread-safe, and finding uv or py-spy uses it, from threads.
+sysconfig.get_config_vars()
 
 
 def run_tool(cache: Cache, command: Sequence[object], *, seconds: float = 3600, **variables: str) -> str:

@@ -29,11 +29,12 @@ def block_tables(summary: Summary) -> list[tuple[str, pd.DataFrame]]:
     for cell in summary.cells:
         blocks.setdefault((cell.block, cell.scenario), []).append(cell)
     tables = []
-    for (_, scenario), cells in blocks.items():
+    for (block, scenario), cells in blocks.items():
         axes = phrases.varying_axes(cells)
         versions = [cell.packages | cell.at for cell in cells if cell.lock] or [cells[0].at]
         shared = [item for item in versions[0].items() if all(other.get(item[0]) == item[1] for other in versions)]
         words = [axis_value(*item) for item in shared if item[0] not in (*axes, "setuptools")]
+        purpose = block.partition(" ")[2]  # a search names its blocks for what they are for
         frame = pd.DataFrame([_row(cell, axes) for cell in cells]).fillna("")
-        tables.append((" · ".join([scenario, ", ".join(words)]).rstrip(" ·"), frame.map(phrases.visible)))
+        tables.append((" · ".join(filter(None, [scenario, ", ".join(words), purpose])), frame.map(phrases.visible)))
     return tables

@@ -131,7 +131,11 @@ class Search:
             if settled or self._session.must_stop or sum(map(len, trials)) >= MOST_TRIALS:
                 return self._outcome(live, belief, settled)
             size, build_costs = self._costs(live)
-            chosen = Counter(belief.imagine(size, build_costs, self._chance, stop=size <= 8))
+            # A large batch covers several ways in which the search might go, so that fewer deadlines are waited out.
+            chosen: Counter[int] = Counter()
+            for _ in range(1 + size // 12):
+                if chosen.total() < size:
+                    chosen |= Counter(belief.imagine(size, build_costs, self._chance))
             self._run(unseen + chosen, live, timed=self.target.kind == "step")
         outcome = self._outcome([], None, settled=False)
         reasons = "; ".join(f"{label}: {why}" for label, why in list(outcome.stepped_over.items())[:3])
@@ -152,7 +156,7 @@ class Search:
         outcome.missable = [candidate.label for candidate in live[start : start + length]]
         if not settled:
             gap, costs = int(belief.boundaries.argmax()), self._costs(live)[1]
-            more = 0 if self._session.interrupted else len(belief.imagine(60, costs, self._chance, stop=True))
+            more = 0 if self._session.interrupted else len(belief.imagine(60, costs, self._chance))
             outcome.undecided = (
                 f"the search stopped after {outcome.trials} trials; the likeliest boundary is {live[gap].label} → "
                 f"{live[gap + 1].label} ({belief.boundaries[gap]:.0%}), and it needs roughly {max(1, more)} more"

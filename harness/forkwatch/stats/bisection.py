@@ -151,10 +151,10 @@ class Belief:
     def after(self, release: int, symbol: int) -> "Belief":
         return Belief(self.levels, [[*each, symbol] if n == release else each for n, each in enumerate(self.symbols)])
 
-    def imagine(self, most: int, build_costs: Sequence[float], chance: np.random.Generator, *, stop: bool) -> list[int]:
+    def imagine(self, most: int, build_costs: Sequence[float], chance: np.random.Generator) -> list[int]:
         """The releases that the search would try, if trials came out as it expects."""
         belief, chosen = self, list[int]()
-        while len(chosen) < most and not (stop and belief.is_settled()):
+        while len(chosen) < most and not belief.is_settled():
             chosen.append(release := belief.best_next(build_costs))
             odds = _normalised(belief.predicted()[release])
             belief = belief.after(release, int(chance.choice(len(odds), p=odds)))

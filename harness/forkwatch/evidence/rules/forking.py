@@ -103,7 +103,12 @@ def lock_held_at_fork(case: Case) -> Match | None:
     for waiter, seen in _stranded(case, "lock"):
         fork, caller = case.tree.fork_of(waiter.process), callers_frame(waiter.frames)
         once = next(
-            (f for f in waiter.thread.native if re.search("cxa_guard|pthread_once|call_once", f.function)), None
+            (
+                f
+                for f in waiter.thread.native
+                if re.search("cxa_guard|pthread_once|call_once|lll_lock_wait_private", f.function)
+            ),
+            None,
         )
         # An idle native pool holds no lock of ours: the holder must have been a thread that runs code.
         if once and any(
@@ -121,7 +126,7 @@ def lock_held_at_fork(case: Case) -> Match | None:
             (stable_name(caller), inside),
             [
                 *[("the child has no other thread that could release the lock", None)] * _is_alone(waiter),
-                *[("the lock guards a one-time initialisation in C++", once)] * bool(once),
+                *[("the lock is the C or C++ runtime's own, as for a first call", once)] * bool(once),
                 *seen,
             ],
             "another thread held the lock at the moment of the fork, so the child's copy stays locked for ever "
