@@ -67,6 +67,7 @@ def _read_kernel(root: int, camera: Camera, snapshot: Snapshot) -> None:
     }
     time.sleep(camera.window)
     tree, uptime = _members(root, camera), time.clock_gettime(time.CLOCK_BOOTTIME)
+    snapshot.at = round(time.monotonic(), 3)
     if len(tree) > MOST_PROCESSES:
         snapshot.missing.append(f"only {MOST_PROCESSES} of {len(tree)} processes were read")
     sockets = known_sockets(tree[0].pid if tree else root, camera.sockets)

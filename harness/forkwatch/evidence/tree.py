@@ -116,7 +116,9 @@ class Tree:
         parent = self.processes.get(process.parent)
         forks = [fork for fork in self.snapshot.forks if process.forked and parent and fork.pid == parent.inner_pid]
         frames = {frame for thread in process.threads for frame in thread.frames}
-        return next((fork for fork in reversed(forks) if fork.site in frames), forks[-1] if forks else None)
+        # The kernel rounds a birth down to 10 ms, and a fork is recorded once it is over.
+        born = self.snapshot.at - process.age + 0.01
+        return min(forks, key=lambda fork: (fork.site not in frames, abs(fork.at - born)), default=None)
 
     def audit_of(self, process: Process) -> Fork | None:
         fork = self.fork_of(process)

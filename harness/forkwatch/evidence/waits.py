@@ -49,14 +49,16 @@ def wait_of(tree: Tree, process: Process, thread: Thread) -> Wait:
     for find in (_on_child, _on_pool, _on_file_lock, _on_channel, _on_thread):
         if wait := find(tree, process, thread, frames):
             return wait
-    if thread.syscall == "sleep" or (thread.syscall == "select" and not thread.waits_on):
+    if thread.syscall in ("sleep", "pause") or (thread.syscall == "select" and not thread.waits_on):
         return Wait(
-            "sleep", "sleeps and wakes, over and over, in" if thread.wakeups else "sleeps in", _family(tree, process)
+            "sleep",
+            "sleeps and wakes, over and over, in" if thread.wakeups else "sleeps in",
+            _working(tree, tree.workers(process)),
         )
     if "futex:shared" in thread.waits_on and frames and frames[0].file.startswith("multiprocessing/"):
         return Wait("semaphore", "waits on a lock or queue shared between processes", _family(tree, process))
     if thread.syscall == "futex":
-        return Wait("lock", "is blocked in", [*_family(tree, process)])
+        return Wait("lock", "is blocked in", _family(tree, process))
     return Wait("native", f"is blocked ({thread.syscall}) in" if thread.syscall else "is in", _family(tree, process))
 
 

@@ -82,6 +82,7 @@ class Rendezvous(Struct, frozen=True):
 
 class Snapshot(Struct, kw_only=True, omit_defaults=True):
     processes: list[Process] = []
+    at: float = 0.0  # on the clock of each fork's `at`
     window: float = 0.0
     started: int = 0  # processes that appeared during the window
     written: int = 0  # bytes, during the window

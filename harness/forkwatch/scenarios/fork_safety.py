@@ -31,6 +31,9 @@ import torch
 
 from forkwatch_probe import fact, fork_poisoned, param, step
 
+# Where mpi4py is installed, Trainer() starts MPI to look for a cluster, and that can abort on loopback alone.
+sys.modules["mpi4py"] = None  # type: ignore[assignment]
+
 
 def lightning() -> Any:
     return importlib.import_module(

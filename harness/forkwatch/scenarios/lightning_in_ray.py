@@ -44,6 +44,8 @@ def apply_remedy(remedy: str, package: str) -> None:
 
 
 def make_trainer(config: object = None) -> None:
+    # Where mpi4py is installed, Trainer() starts MPI to look for a cluster, and that can abort on loopback alone.
+    sys.modules["mpi4py"] = None  # type: ignore[assignment]
     with step("import"):
         name = "lightning.pytorch" if importlib.util.find_spec("lightning") else "pytorch_lightning"
         lightning = importlib.import_module(name)
