@@ -78,7 +78,8 @@ class Contained:
             with contextlib.suppress(OSError):
                 self._keeper.shutdown(socket.SHUT_WR)
         patience = time.monotonic() + _TEARDOWN_SECONDS
-        while "ended" not in self.news and time.monotonic() < patience:
+        # The CPU time comes once every process has been reaped. The kernel can take down the namespaces without us.
+        while not self.news.keys() & {"cpu", "ended"} and time.monotonic() < patience:
             self.listen(0.1)
         self.listen(0)
         if self.sockets:
