@@ -31,7 +31,7 @@ def test_the_committed_results_show_the_lightning_hang(forkwatch, asv):
     asv("check")
     asv("publish")
     assert "track_hangs" in (forkwatch.folder / ".asv/_root/html/regressions.json").read_text()
-    assert forkwatch.json("compare", "1.6.5", "1.7.0", status=0)["findings"][0]["control"]
+    assert forkwatch.json("compare", "1.6.5", "1.7.0", status=0)["findings"][0]["known"]
 
 
 def test_asv_run_measures_a_hang_as_a_rate_and_stores_its_trials(forkwatch, asv, uses_demo):

@@ -30,6 +30,7 @@ def test_nothing_survives_a_hang_that_fights_back(forkwatch, isolation):
     script = forkwatch.script("""
         import os, signal, time
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        os.setsid()
         if os.fork() == 0:
             os.setsid()
             if os.fork():

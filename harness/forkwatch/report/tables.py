@@ -2,9 +2,10 @@
 
 import pandas as pd
 
-from forkwatch.model.metrics import TOTAL
+from forkwatch.model.metrics import TOTAL, is_version_axis
 from forkwatch.model.records import axis_value
 from forkwatch.model.summary import CellResult, Summary
+from forkwatch.model.versions import version_order
 from forkwatch.report import phrases
 
 
@@ -31,6 +32,8 @@ def block_tables(summary: Summary) -> list[tuple[str, pd.DataFrame]]:
     tables = []
     for (block, scenario), cells in blocks.items():
         axes = phrases.varying_axes(cells)
+        # A search adds its cells in any order.
+        cells.sort(key=lambda cell: [version_order(value) for axis, value in cell.at.items() if is_version_axis(axis)])
         versions = [cell.packages | cell.at for cell in cells if cell.lock] or [cells[0].at]
         shared = [item for item in versions[0].items() if all(other.get(item[0]) == item[1] for other in versions)]
         words = [axis_value(*item) for item in shared if item[0] not in (*axes, "setuptools")]

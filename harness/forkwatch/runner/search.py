@@ -153,7 +153,8 @@ class Search:
             between = labels[labels.index(before.label) + 1 : labels.index(after.label)]
             outcome.boundaries.append(Boundary(before, after, round(float(belief.boundaries[gap]), 4), between))
         start, length = belief.missable()
-        outcome.missable = [candidate.label for candidate in live[start : start + length]]
+        confirmed = {n for gap in belief.found() for n in (gap, gap + 1)}  # these get many more trials
+        outcome.missable = [live[n].label for n in range(start, start + length) if n not in confirmed]
         if not settled:
             gap, costs = int(belief.boundaries.argmax()), self._costs(live)[1]
             more = 0 if self._session.interrupted else len(belief.imagine(60, costs, self._chance))

@@ -65,7 +65,7 @@ def _keep(harness: socket.socket, output: int) -> None:
         if os.waitpid(supervisor, 0)[1]:
             _tell(harness, fault="the process that supervised the trial was killed")
             _kill_descendants()
-    except OSError as error:
+    except Exception as error:
         _tell(harness, fault=str(error))
     finally:
         _tell(harness, ended=True)
@@ -77,6 +77,7 @@ def _keep(harness: socket.socket, output: int) -> None:
 def _become_supervisor(harness: socket.socket, output: int, order: dict[str, Any]) -> NoReturn:
     """The scenario's parent: PID 1 of its namespaces, or without them a subreaper."""
     try:
+        os.setsid()  # the scenario joins this group, and not being its leader, may call setsid itself
         if order["namespaces"]:
             kernel.die_with_parent()
             kernel.mount_private_folders()
@@ -85,7 +86,7 @@ def _become_supervisor(harness: socket.socket, output: int, order: dict[str, Any
         else:
             kernel.adopt_orphans()
         _supervise(harness, output, order)
-    except OSError as error:
+    except Exception as error:
         _tell(harness, fault=str(error))
     finally:
         os._exit(0)
@@ -132,7 +133,7 @@ def _spawn(command: list[str], variables: dict[str, str], output: int) -> int:
     ]
     try:
         return os.posix_spawn(
-            command[0], command, variables, file_actions=streams, setsid=True, setsigmask=[], setsigdef=_DEFAULT_SIGNALS
+            command[0], command, variables, file_actions=streams, setsigmask=[], setsigdef=_DEFAULT_SIGNALS
         )
     finally:
         os.close(output)
