@@ -1,5 +1,7 @@
+import sys
+
 import pytest
-from driver import PYTHON, Driver, wait_until
+from driver import Driver, wait_until
 from hypothesis import settings
 from package_index import Index
 
@@ -55,4 +57,5 @@ def isolation(request, forkwatch):
 def uses_demo(forkwatch):
     """The options that run a script calling `demo.work()`, whose releases hang, fail and slow down."""
     source = 'import demo\nfrom forkwatch_probe import step\n\nwith step("work", deadline=1):\n    demo.work()\n'
-    return [forkwatch.script(source), "--python", PYTHON, "--overlap"]
+    # A path, since a version would bring its own release day into the date of every resolution.
+    return [forkwatch.script(source), "--python", sys.executable, "--overlap"]

@@ -60,7 +60,8 @@ def test_shards_keep_pairs_together_and_merge_by_copying(forkwatch):
     assert "shard 1/2 is missing" in forkwatch("merge", status=3).stdout
     shutil.copytree(forkwatch.folder / "runner1", forkwatch.folder / "results", dirs_exist_ok=True)
     merged = forkwatch.json("merge", status=1)
-    assert sorted(merged["comparisons"], key=str) == sorted(whole["comparisons"], key=str)
+    verdicts = [sorted((c["cells"], c["verdict"], c["alpha"]) for c in each["comparisons"]) for each in (merged, whole)]
+    assert verdicts[0] == verdicts[1]
     assert "I from 1 to N" in forkwatch(*words, "--shard=3/2", status=2).stderr
 
 

@@ -103,8 +103,8 @@ def test_kills_at_any_moment_lose_nothing_and_leave_nothing(forkwatch, isolation
 
 def test_a_full_disk_keeps_what_was_stored(forkwatch, namespaces):
     run = f"{sys.executable} -m forkwatch run --trials=400"
-    script = f"mkdir results; mount -t tmpfs -o size=24k none results; {run} -- true; echo status $?;"
-    script += f"mount -o remount,size=4m results; {run} --resume -- true"
+    script = "mkdir results; mount -t tmpfs -o size=1m none results; head -c 1000k /dev/zero > results/filler;"
+    script += f"{run} -- true; echo status $?; rm results/filler; {run} --resume -- true"
     done = forkwatch.execute(["unshare", "--mount", "--map-root-user", "sh", "-c", script])
     assert "No space left on device. The trials so far are kept" in done.stderr
     assert "status 3" in done.stdout

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 
 import pytest
 from driver import PYTHON, wait_until
@@ -15,7 +16,7 @@ def steps(summary):
 @pytest.fixture
 def uses_app(forkwatch):
     source = "import app, forkwatch_probe\nwith forkwatch_probe.step('work', 1):\n    app.work()"
-    return [forkwatch.script(source), f"--python={PYTHON}", "--overlap"]
+    return [forkwatch.script(source), f"--python={sys.executable}", "--overlap"]
 
 
 def test_good_bad_good_with_a_release_that_cannot_be_installed(forkwatch, uses_demo):

@@ -68,7 +68,7 @@ class Blamer:
     def _confirmation(self, axis: str, boundary: Boundary, alpha: float) -> Plan:
         """Fresh cells, since the trials that chose a boundary would flatter it; and one date, to blame only it."""
         run, metric = self._session.run, str(self._target.metric)
-        searched = [run.cells[candidate.job.cell.id] for candidate in (boundary.before, boundary.after)]
+        searched = [run.cells.get(job.cell.id, job.cell) for _, job in (boundary.before, boundary.after)]
         day = max(filter(None, (cell.as_of for cell in searched)), default=None)
         jobs = []
         for label, job in (boundary.before, boundary.after):
@@ -171,7 +171,6 @@ class Blamer:
             if len(releases) > 2 or self._target.metric is None:
                 self.among_releases(package, releases)
             else:
-                self._session.prepare(Plan(tuple(release.job for release in releases)), announce=False)
                 self._confirm(package, [Boundary(releases[0], releases[1], boundary.confidence, [])])
 
     def _releases(self, package: str, first: str, last: str) -> list[str]:
