@@ -23,8 +23,16 @@ def _bare(folder: Path) -> float:
 def _plain_asv(folder: Path, cases: int) -> float:
     """asv starts a fresh process for each case of a benchmark."""
     (folder / "suite").mkdir(exist_ok=True)
-    (folder / "suite/__init__.py").write_text(f"def track_it(n):\n    return 0\ntrack_it.params = list(range({cases}))")
-    config = {"version": 1, "repo": ".", "benchmark_dir": "suite", "results_dir": "asv", "launch_method": "spawn"}
+    (folder / "suite/__init__.py").touch()
+    (folder / "suite/cases.py").write_text(f"def track_it(n):\n    return 0\ntrack_it.params = list(range({cases}))")
+    config = {
+        "version": 1,
+        "repo": ".",
+        "environment_type": "existing",
+        "benchmark_dir": "suite",
+        "results_dir": "asv",
+        "launch_method": "spawn",
+    }
     (folder / "asv.conf.json").write_text(json.dumps(config))
     for words in (["machine", "--yes"], ["run", "--python=same"]):
         began, command = time.monotonic(), [sys.executable, "-m", "asv", *words]

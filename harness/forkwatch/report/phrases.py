@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from forkwatch.model.metrics import FAILURE_RATE, HANG_RATE
+from forkwatch.model.metrics import FAILURE_RATE, HANG_RATE, LOCK, TONIGHT
 from forkwatch.model.records import Cell, axis_value
 from forkwatch.model.summary import Arm, CellResult, Comparison, Finding, Rate, Summary
 
@@ -90,7 +90,11 @@ def subject(summary: Summary, item: Finding | Comparison) -> str:
     others = varying_axes(
         cell for cell in summary.cells if (cell.block, cell.scenario) == (first.block, first.scenario)
     )
-    place = [axis_value(axis, first.at[axis]) for axis in others if axis != item.axis and axis in first.at]
+    place = [
+        axis_value(axis, first.at[axis])
+        for axis in others
+        if axis != item.axis and first.at.get(axis, "") == second.at.get(axis)
+    ]
     ends = (item.before, item.after) if isinstance(item, Finding) else (first.at[item.axis], second.at[item.axis])
     return " · ".join([", ".join([second.scenario, *place]), step_along(item.axis, *ends)])
 
@@ -126,6 +130,7 @@ def details(summary: Summary, finding: Finding, *, explain: bool = True) -> list
         lines.append(f"Signature {symptom.signature} ({seen}), {symptom.kind}, in {plural(symptom.count, 'trial')}.")
     first, second = map(summary.cell, finding.cells)
     after = axis_value(finding.axis, finding.after) if finding.kind == "change" else finding.after
+    after = "tonight's lock" if finding.axis == LOCK and finding.after == TONIGHT else after
     lines += filter(None, [fork_change(first, second, after), differences(finding), *finding.notes])
     return [*lines, f"Again: {finding.again}"]
 

@@ -18,7 +18,7 @@ def upstream_report(summary: Summary, finding: Finding) -> str:
         + "\n".join(
             f"| {escaped(a)} | {escaped(b)} |" for a, b in zip((finding.before, finding.after), values, strict=True)
         ),
-        escaped(f"With {others or 'nothing else'}, on Linux ({summary.machine}). Intervals are 95%."),
+        escaped(f"On Linux ({summary.machine}){f', with {others}' if others else ''}. Intervals are 95%."),
         fenced(explanation) if explanation else "",
         f"To reproduce it with forkwatch:\n\n{fenced(finding.again)}",
     ]

@@ -118,7 +118,7 @@ def _concluded(session: Session, blame: Blame, target: Target, began: float, abo
     summary.warnings += [f"stepped over {label}, {why[:300]}" for label, why in stepped_over.items()]
     missable = max((search.missable for search in blame.searches), key=len, default=[])
     if missable and not blame.undecided:
-        kind = f"failing {MISSED_RATE:.0%} of trials" if target.kind not in ("step", "fact") else "that differs"
+        kind = f"failing {MISSED_RATE:.0%} of trials" if target.kind not in ("step", "fact") else "with another value"
         summary.warnings.append(
             f"a stretch of up to {len(missable)} release(s) {kind} could have been missed, "
             f"such as {' to '.join(dict.fromkeys([missable[0], missable[-1]]))}; a longer "

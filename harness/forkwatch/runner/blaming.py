@@ -133,10 +133,10 @@ class Blamer:
 
     def _blame_a_dependency(self, axis: str, boundary: Boundary, step: str) -> None:
         run = self._session.run
-        good, bad = (
-            run.locks[str(run.cells[candidate.job.cell.id].lock)] for candidate in (boundary.before, boundary.after)
-        )
-        if others := [name for name in lock_difference(good, bad) if name != axis]:
+        # Two neighbours that went straight to confirmation have no cells, and differ in nothing else.
+        cells = [run.cells.get(job.cell.id) for _, job in (boundary.before, boundary.after)]
+        good, bad = (run.locks[str(cell.lock)] if cell else "" for cell in cells)
+        if axis != LOCK and (others := [name for name in lock_difference(good, bad) if name != axis]):
             self.blame.notes.append(
                 f"{step} makes no difference when both are resolved on one day, so a dependency did "
                 f"it: {', '.join(others)} also changed"
