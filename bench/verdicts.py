@@ -17,7 +17,18 @@ from forkwatch.trial.resources import usable_cores
 from forkwatch.trial.variables import STAY_ON_LOOPBACK
 
 TRIALS, DEADLINE = 20, 60
-# A lock that another thread holds half of the time, and a fork at a random moment.
+# A fork while the lock is held deadlocks the child. A coin decides, so that the rate is one half under any load.
+COIN = """
+import os, random, threading
+guard = threading.Lock()
+if int(os.environ["HOLD"]) and random.random() < 0.5:
+    guard.acquire()
+if os.fork() == 0:
+    with guard:
+        os._exit(0)
+os.wait()
+"""
+# The same fault as a real race, whose rate load can move.
 RACE = """
 import os, random, threading, time
 guard = threading.Lock()
@@ -77,7 +88,7 @@ def _cpu(folder: Path) -> float:
 
 
 def small_script() -> None:
-    with scratch(race=RACE) as folder:
+    with scratch(race=COIN) as folder:
         ours = measure(folder, "run", "race.py", "--vary-env=HOLD=0,1", f"--python={sys.executable}", "--json")
         _report(folder, ours, _cpu(folder), DEADLINE, [["env", f"HOLD={n}", sys.executable, "race.py"] for n in (0, 1)])
 
