@@ -62,7 +62,7 @@ def _check_outcomes(cells: list[dict[str, object]], trials: dict[str, int]) -> N
 
 
 def kills(count: int = 100) -> None:
-    chance, trials = random.Random(0), {"hang": 3 * count, "daemon": 2 * count, "error": 5 * count, "ok": 20 * count}
+    chance, trials = random.Random(0), {"hang": count // 5, "daemon": count, "error": 5 * count, "ok": 40 * count}
     with scratch() as folder:
         mark, kept = _prepare(folder, trials), list[dict[str, object]]()
         for _ in range(count):
@@ -75,7 +75,11 @@ def kills(count: int = 100) -> None:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
             ) as harness:
-                time.sleep(chance.uniform(0, 1.6))
+                # Most kills land among the trials, and the rest anywhere in the start-up.
+                give_up = time.monotonic() + 30 * (chance.random() < 0.8)
+                while time.monotonic() < give_up and len(stored_trials(folder)) == len(kept):
+                    time.sleep(0.05)
+                time.sleep(chance.uniform(0, 0.5))
                 harness.send_signal(chance.choice([signal.SIGINT, signal.SIGTERM, signal.SIGKILL]))
                 _require(harness.wait(60) != 4, "the harness reported a fault of its own")
             _nothing_survives(mark)

@@ -35,6 +35,7 @@ def in_a_project(tmp_path, monkeypatch, shared_variables):
         ("run ok.py --vary undated=latest --as-of 2024-01-01", "no upload times"),
         ("run ok.py --with ./nowhere", "does not exist"),
         ("run ok.py --with demo=1", "not a requirement"),
+        ("run ok.py --lock /dev/null", "is empty"),
         ("run ok.py --python three", "not a Python"),
         ("run ok.py --as-of 03/04/2022", "more than one day"),
         ("run ok.py --env A=1 --vary-env A=1,2", "both set and varied"),
@@ -67,6 +68,7 @@ def test_command_lines(capsys, words, message):
         ('[default.a]\nscenario = "ok.py"\ntrials = [1, 2]', "whole number"),
         ('[default.a]\npython = "3.9"', "either a scenario or a command"),
         ('[default]\nscenario = "ok.py"', "in no block"),
+        ('[default.a]\nscenario =\u00a0"ok.py"', "no-break space"),
         ("", "has no blocks"),
         (
             '[default.a]\nscenario = "ok.py"\n' + "".join(f"param.p{n} = [1, 2, 3, 4]\n" for n in range(20)),

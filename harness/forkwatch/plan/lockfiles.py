@@ -25,7 +25,8 @@ class Lock(NamedTuple):
 
 def read_lock(path: Path, python: str | None = None) -> Lock:
     """`python` decides between the entries of a lock that covers several Pythons."""
-    text = read_text(path, "lock")
+    if not (text := read_text(path, "lock")).strip():
+        raise BadInput(f"the lock {path.name} is empty. Export it again.")
     try:
         if re.search(r"^\[\[packages?\]\]", text, re.MULTILINE):
             table = parse_toml(text, f"the lock {path.name}")

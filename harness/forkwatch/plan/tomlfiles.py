@@ -11,6 +11,8 @@ def parse_toml(text: str, where: str) -> dict[str, Any]:
         return tomllib.loads(text, parse_float=str)
     except tomllib.TOMLDecodeError as error:
         advice = 'Text, and versions such as "1.7.0", need straight quotes.'
+        if "\u00a0" in text:
+            advice = "It holds a no-break space, as text pasted from a web page may. Type a plain one."
         raise BadInput(f"{where} is not valid TOML: {error}. {advice}") from None
 
 
