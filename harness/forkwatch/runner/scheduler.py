@@ -32,13 +32,8 @@ class Scheduler:
     """All state belongs to the thread that calls `measure`."""
 
     def __init__(self, cache: Cache, setting: Setting, writer: RunWriter, limits: Limits, listener: Listener) -> None:
-        self._cache, self._setting, self._writer, self._limits, self._listener = (
-            cache,
-            setting,
-            writer,
-            limits,
-            listener,
-        )
+        self._cache, self._setting, self._writer = cache, setting, writer
+        self._limits, self._listener = limits, listener
         self._workers = Workers()
         self._shuffle = random.Random(writer.run.header.seed)
         self._environments: dict[str, Environment] = {}  # by cell

@@ -44,8 +44,8 @@ def _chain_tree(account: Account) -> list[dict[str, Any]]:
         del levels[max(1, link.depth + 1) :]
         process = tree.processes.get(link.pid)
         site = tree.fork_site(process) if process and link.depth and link.tid == link.pid and not link.cycle else None
-        levels.append(children := [])
-        levels[-2].append({"link": link, "site": site, "children": children})
+        levels.append([])
+        levels[-2].append({"link": link, "site": site, "children": levels[-1]})
     return roots
 
 
@@ -78,7 +78,7 @@ def _verdict(states: list[MachineState], new: list[Tracked]) -> tuple[str, str]:
         return "unknown", "no results yet"
     if any(state.control and state.control.summary.control == "missed" for state in states):
         return "doubt", "the control was missed"
-    newest = states[0].newest.summary
+    newest = max((state.newest for state in states), key=lambda entry: entry.header.run).summary
     if not any(cell.trials for cell in newest.cells):
         return "doubt", "the last run measured nothing"
     return (

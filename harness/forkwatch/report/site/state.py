@@ -104,7 +104,7 @@ class MachineState:
 
 
 def machine_states(entries: list[Entry]) -> list[MachineState]:
-    """The machine with the newest results comes first."""
+    """Machines with new regressions come first, then those with any finding, then the newest."""
     states: dict[str, MachineState] = {}
     for entry in entries:
         state = states.setdefault(entry.header.machine.name, MachineState(entry.header.machine, entry))
@@ -112,7 +112,9 @@ def machine_states(entries: list[Entry]) -> list[MachineState]:
         state.control = entry if entry.summary.control else state.control
         _add_cells(state, entry)
         _add_findings(state, entry)
-    return sorted(states.values(), key=lambda state: state.newest.header.run, reverse=True)
+    return sorted(
+        states.values(), key=lambda s: (bool(s.in_group("new")), bool(s.findings), s.newest.header.run), reverse=True
+    )
 
 
 def _worth(seen: Seen) -> tuple[bool, bool, bool]:

@@ -4,7 +4,7 @@
 <id>urn:forkwatch:findings</id>
 <author><name>forkwatch</name></author>
 <link href="index.html"/>
-<updated>{{ states[0].newest.header.started if states else "1970-01-01T00:00:00Z" }}</updated>
+<updated>{{ history.entries[-1].header.started if states else "1970-01-01T00:00:00Z" }}</updated>
 {% for tracked in news %}
 <entry>
 <title>{{ tracked.finding.kind|capitalize }}: {{ phrases.headline(tracked.entry.summary, tracked.finding) }}</title>
