@@ -25,7 +25,11 @@ def locked_packages(text: str) -> dict[str, str]:
     return dict(_PIN.findall(text))
 
 
+def versions_in(lock: str) -> dict[str, str | None]:
+    return {"python": locked_python(lock), **locked_packages(lock)}
+
+
 def lock_difference(before: str, after: str) -> dict[str, tuple[str | None, str | None]]:
     """Each package, and Python, whose version differs. None stands for absent."""
-    old, new = ({"python": locked_python(text), **locked_packages(text)} for text in (before, after))
+    old, new = versions_in(before), versions_in(after)
     return {name: (old.get(name), new.get(name)) for name in sorted(old | new) if old.get(name) != new.get(name)}

@@ -21,6 +21,11 @@ class Entry(NamedTuple):
     header: Header
     summary: Summary
 
+    @property
+    def authority(self) -> tuple[bool, bool]:
+        """A sort key: a finished run beats an interrupted one, and any other kind beats a search's few trials."""
+        return self.summary.complete, self.header.kind not in ("bisect", "narrow")
+
 
 @dataclass
 class History:

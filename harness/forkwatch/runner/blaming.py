@@ -12,7 +12,7 @@ from forkwatch.environments.releases import releases_of, select
 from forkwatch.findings.cells import rate_of
 from forkwatch.findings.summary import summarize
 from forkwatch.model.errors import ForkwatchError
-from forkwatch.model.locks import lock_difference, locked_packages, locked_python
+from forkwatch.model.locks import lock_difference, versions_in
 from forkwatch.model.metrics import LOCK, RATE_OUTCOMES
 from forkwatch.model.planning import Block, Job, Plan, Recipe
 from forkwatch.model.records import Pair
@@ -45,10 +45,6 @@ def variant(job: Job, block: str, recipe: Recipe, at: Mapping[str, str]) -> Job:
 def exactly(versions: Mapping[str, str | None]) -> Recipe:
     pins = tuple(f"{name}=={version}" for name, version in sorted(versions.items()) if version and name != "python")
     return Recipe(python=versions["python"], pins=pins)
-
-
-def versions_in(lock: str) -> dict[str, str | None]:
-    return {"python": locked_python(lock), **locked_packages(lock)}
 
 
 class Blamer:

@@ -8,7 +8,7 @@ import msgspec
 from forkwatch.environments.cache import digest
 from forkwatch.environments.resolving import Resolution, exact_pin, today
 from forkwatch.findings.summary import size_of
-from forkwatch.model.locks import lock_name
+from forkwatch.model.locks import lock_name, versions_in
 from forkwatch.model.metrics import LAST_GOOD, LOCK, RATE_OUTCOMES, TONIGHT
 from forkwatch.model.planning import Block, Job, Plan
 from forkwatch.model.records import Pair
@@ -17,7 +17,7 @@ from forkwatch.plan.cells import known_between, make_pair, make_plan, refuse_if_
 from forkwatch.plan.groups import connected
 from forkwatch.plan.values import LATEST, is_range
 from forkwatch.runner.baselines import Baseline, last_baselines
-from forkwatch.runner.blaming import Blamer, exactly, variant, versions_in
+from forkwatch.runner.blaming import Blamer, exactly, variant
 from forkwatch.runner.needs import unmet_need
 from forkwatch.runner.readings import Target
 from forkwatch.runner.session import OUT_OF_BUDGET, Options, Session
@@ -73,7 +73,8 @@ def nightly(blocks: Sequence[Block], as_of: str | None, pre: bool, options: Opti
         baselines, locks = last_baselines(options.results, night)
         watches, inner = _watches(session, blocks, night, pre, baselines)
         plan = _tonights_plan(watches, inner, locks)
-        resting = len(watches) - sum(watch.job.cell.id in {job.cell.id for job in plan.jobs} for watch in watches)
+        planned = {job.cell.id for job in plan.jobs}
+        resting = sum(watch.job.cell.id not in planned for watch in watches)
         if resting:
             session.listener.note(f"{resting} cell(s) have nothing new, and rest tonight.")
         session.measure(plan, session.prepare(plan), announce=False)

@@ -66,10 +66,7 @@ def _points(entry: Entry, cell: CellResult) -> Iterator[tuple[str, Point]]:
 def choose_series(entries: list[Entry], preferred_machine: str) -> dict[str, Series]:
     """For each axis, the preferred machine's results if it has any, or else the newest machine's."""
     found: dict[tuple[str, str], Series] = {}
-    # Later entries win: a finished run beats an interrupted one, and a search's few trials beat neither.
-    for entry in sorted(
-        entries, key=lambda entry: (entry.summary.complete, entry.header.kind not in ("bisect", "narrow"))
-    ):
+    for entry in sorted(entries, key=lambda entry: entry.authority):  # later entries win
         machine = entry.header.machine
         for cell in (cell for cell in entry.summary.cells if cell.status == "measured" and cell.trials):
             for axis, point in _points(entry, cell):

@@ -120,8 +120,7 @@ def machine_states(entries: list[Entry]) -> list[MachineState]:
 def _worth(seen: Seen) -> tuple[bool, bool, bool]:
     return (
         seen.cell.status == "measured" and seen.cell.trials > 0,
-        seen.entry.summary.complete,
-        seen.entry.header.kind not in ("bisect", "narrow"),
+        *seen.entry.authority,
     )
 
 
