@@ -1,5 +1,6 @@
 """A wheel, and a git address, in a clean environment outside the checkout."""
 
+import json
 import os
 import sys
 
@@ -30,8 +31,8 @@ def test_every_main_command_works_from_an_empty_folder(forkwatch, uses_demo, sou
     succeed(installed, "report", "--no-asv")
     assert "demo 1.1 → 1.2" in (forkwatch.folder / "site/index.html").read_text()
     succeed(installed, "init")
-    forkwatch.script(
-        (forkwatch.folder / "forkwatch.toml").read_text().replace("\nvary", f'\npython = "{PYTHON}"\nvary'),
-        "forkwatch.toml",
-    )
-    succeed(installed, "matrix", env=real)
+    # The sample runs on today's real filelock. Two trials can decide nothing, so no new release or luck fails this.
+    matrix = (forkwatch.folder / "forkwatch.toml").read_text()
+    forkwatch.script(matrix.replace("\nvary", f'\npython = "{PYTHON}"\ntrials = 2\nvary'), "forkwatch.toml")
+    cells = json.loads(succeed(installed, "matrix", "--json", env=real))["cells"]
+    assert [(cell["outcomes"]["ok"], "pool" in cell["steps"]) for cell in cells] == [(2, True)] * 4
