@@ -31,7 +31,7 @@ def test_every_main_command_works_from_an_empty_folder(forkwatch, uses_demo, sou
     succeed(installed, "report", "--no-asv")
     assert "demo 1.1 → 1.2" in (forkwatch.folder / "site/index.html").read_text()
     succeed(installed, "init")
-    # The sample runs on today's real filelock. Two trials can decide nothing, so no new release or luck fails this.
+    # The sample runs on the real filelock. Two trials can decide nothing, so no false alarm can fail this.
     matrix = (forkwatch.folder / "forkwatch.toml").read_text()
     forkwatch.script(matrix.replace("\nvary", f'\npython = "{PYTHON}"\ntrials = 2\nvary'), "forkwatch.toml")
     cells = json.loads(succeed(installed, "matrix", "--json", env=real))["cells"]
