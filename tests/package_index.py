@@ -70,7 +70,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             page = {"meta": {"api-version": "1.1"}, "name": name, "versions": list(PACKAGES[name])}
             page["files"] = [self._file(name, version) for version in PACKAGES[name]]
             self._send(json.dumps(page).encode(), "application/vnd.pypi.simple.v1+json")
-        elif kind == "files":
+        elif kind == "files" and not name.startswith(self.server.withdrawn):
             package, version = name.split("-")[:2]
             self._send(wheel(package, version, *PACKAGES[package][version][1:]), cut=self.server.break_downloads)
         else:
@@ -99,6 +99,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 class Index(http.server.ThreadingHTTPServer):
     authorization = None
     break_downloads = False
+    withdrawn = ()  # how the names of files that are gone start
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from driver import PYTHON, wait_until
-from package_index import HANG, OK, wheel
+from package_index import HANG, OK, Index, wheel
 
 
 def steps(summary):
@@ -56,6 +56,13 @@ def test_users_own_locks_are_narrowed_to_a_release(forkwatch, uses_app):
     )
     summary = forkwatch.json("narrow", *uses_app, "requirements.txt", "pylock.toml", status=0)
     assert steps(summary) == [("regression", "engine", "1.1", "1.2")]
+
+
+def test_no_confidence_is_quoted_where_there_was_nothing_to_search(forkwatch, uses_demo):
+    locks = [forkwatch.script(f"demo=={version}", f"{version}.txt") for version in ("1.1", "1.2")]
+    (finding,) = forkwatch.json("narrow", *uses_demo, *locks, "--metric=hang_rate", status=0)["findings"]
+    assert (finding["after"], finding["confidence"]) == ("1.2", None)
+    assert "confidence" not in " ".join(finding["notes"])
 
 
 def test_an_interrupted_search_carries_on_from_its_trials(forkwatch, uses_demo):
@@ -121,6 +128,33 @@ def test_nights_blame_one_release_and_never_drift_on_to_it(forkwatch, uses_app):
     summary, baseline = night("2024-06-21", 0)
     assert summary["findings"][0]["known"]
     assert baseline["lock"] != good["lock"]
+
+
+def test_a_baseline_that_cannot_be_built_is_not_replaced_unseen(forkwatch, uses_demo):
+    forkwatch.script(
+        f'[nightly.demo]\nscenario = "script.py"\npython = "{PYTHON}"\nwith = "demo"\ntrials = 1', "forkwatch.toml"
+    )
+    first = forkwatch.json("nightly", "--as-of=2024-02-15", status=0)
+    with Index() as index:
+        index.withdrawn = "demo-1.1-"
+        cold = {"FORKWATCH_CACHE": str(forkwatch.folder / "cold"), "UV_NO_CACHE": "1", "UV_DEFAULT_INDEX": index.url}
+        second = forkwatch.json("nightly", "--as-of=2024-03-15", env=cold, status=3)
+    assert [cell["outcomes"]["hang"] for cell in second["cells"]] == [1, 0]
+    assert second["search"]["baselines"] == first["search"]["baselines"]
+    assert "rename the block" in second["warnings"][0]
+
+
+def test_the_gate_builds_a_checkout_again_after_an_edit(forkwatch, uses_demo):
+    (checkout := forkwatch.folder / "checkout").mkdir()
+    (checkout / "pyproject.toml").write_text(
+        '[project]\nname = "demo"\nversion = "1.1"\n[build-system]\nrequires = ["uv_build"]\n'
+        'build-backend = "uv_build"\n[tool.uv.build-backend]\nmodule-root = ""\n'
+    )
+    (checkout / "demo").mkdir()
+    words = ("checkout", *uses_demo, "--against=1.1", "--margin=0.5", "--metric=hang_rate")
+    for source, status in ((OK, 0), (HANG, 1)):
+        (checkout / "demo/__init__.py").write_text(source)
+        assert len(forkwatch.json("gate", *words, status=status)["findings"]) == status
 
 
 @pytest.mark.parametrize(("source", "status"), [(OK, 0), (HANG, 1)])

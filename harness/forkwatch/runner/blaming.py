@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import msgspec
 from packaging.version import Version
@@ -23,7 +24,11 @@ from forkwatch.runner.readings import Target
 from forkwatch.runner.search import Boundary, Candidate, Outcome, Search
 from forkwatch.runner.session import Session
 
-_ADDED, _REMOVED = "the added packages", "the removed packages"
+
+class _Mixture(NamedTuple):
+    label: str
+    versions: dict[str, str | None]
+    package: str | None = None  # the one whose version sets it apart from the mixture before
 
 
 @dataclass
@@ -112,8 +117,10 @@ class Blamer:
                 finding = next(finding for finding in part.findings if finding.metric == self._target.metric)
                 finding.confidence = boundary.confidence
                 finding.notes.append(
-                    f"The search puts the boundary here with {min(boundary.confidence, 0.999):.1%} "
-                    f"confidence, and fresh trials confirm it."
+                    "The locks differ in nothing else, and no release between these was tried."
+                    if boundary.confidence is None
+                    else f"The search puts the boundary here with {min(boundary.confidence, 0.999):.1%} "
+                    "confidence, and fresh trials confirm it."
                 )
                 if boundary.between:
                     finding.notes.append(
@@ -143,21 +150,22 @@ class Blamer:
 
     def between_locks(self, job: Job, good: str, bad: str) -> None:
         """First the package, by taking over the bad lock's versions one at a time; then its release."""
-        mixtures = dict(_mixtures(versions_in(good), versions_in(bad)))
+        mixtures = {mixture.label: mixture for mixture in _mixtures(versions_in(good), versions_in(bad))}
         name = f"{self._block.name} mixing locks"
         candidates = [
-            Candidate(label, variant(job, name, exactly(mix), {LOCK: label})) for label, mix in mixtures.items()
+            Candidate(label, variant(job, name, exactly(mix.versions), {LOCK: label}))
+            for label, mix in mixtures.items()
         ]
-        if len(candidates) == 2 and candidates[1].label.startswith("with new "):
-            boundaries = [Boundary(candidates[0], candidates[1], 1.0, [])]
+        if len(candidates) == 2 and mixtures[candidates[1].label].package:
+            boundaries = [Boundary(candidates[0], candidates[1], None, [])]
         else:
             boundaries = self._search(candidates).boundaries
         for boundary in boundaries:
-            package = boundary.after.label.removeprefix("with new ")
-            if boundary.between or package not in mixtures[boundary.before.label]:
+            before, after = mixtures[boundary.before.label], mixtures[boundary.after.label]
+            if boundary.between or not (package := after.package):
                 self._confirm(LOCK, [boundary])
                 continue
-            rest, last = mixtures[boundary.before.label], str(mixtures[boundary.after.label][package])
+            rest, last = before.versions, str(after.versions[package])
             self._session.listener.note(f"The change comes with {package}, between {rest[package]} and {last}.")
             name = f"{self._block.name} releases of {package}"
             releases = [
@@ -188,16 +196,13 @@ class Blamer:
         return [first, *(inside if low == first else inside[::-1]), last]
 
 
-def _mixtures(good: dict[str, str | None], bad: dict[str, str | None]) -> Iterator[tuple[str, dict[str, str | None]]]:
+def _mixtures(good: dict[str, str | None], bad: dict[str, str | None]) -> Iterator[_Mixture]:
     """Additions come first and removals last, so that no mixture lacks a package that one of its versions needs."""
-    steps = {_ADDED: {name: bad[name] for name in bad.keys() - good.keys()}}
-    steps |= {name: {name: bad[name]} for name in sorted(good.keys() & bad.keys()) if good[name] != bad[name]}
-    steps[_REMOVED] = dict.fromkeys(good.keys() - bad.keys())
-    yield "good", good
-    for label, change in steps.items():
-        if change:
-            good = good | change
-            yield (
-                f"with new {label}" if label in good else f"without {label}" if label == _REMOVED else f"with {label}",
-                good,
-            )
+    yield _Mixture("good", mix := good)
+    if added := bad.keys() - good.keys():
+        yield _Mixture("with the added packages", mix := mix | {name: bad[name] for name in added})
+    for name in sorted(good.keys() & bad.keys()):
+        if good[name] != bad[name]:
+            yield _Mixture(f"with new {name}", mix := mix | {name: bad[name]}, name)
+    if good.keys() - bad.keys():
+        yield _Mixture("without the removed packages", bad)

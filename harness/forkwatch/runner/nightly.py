@@ -82,6 +82,12 @@ def nightly(blocks: Sequence[Block], as_of: str | None, pre: bool, options: Opti
         if options.dry_run:
             return summary
         summary = _narrowed(session, summary, watches, locks)
+        summary.warnings += dict.fromkeys(
+            f"the block {watch.block.name} keeps a baseline that could not be built. "
+            "If it never can be again, rename the block to start a new one"
+            for watch in watches
+            if watch.pair and summary.cell(watch.pair.cells[0]).status == "unavailable"
+        )
         baselines |= {watch.key: kept for watch in watches if (kept := _handed_on(watch, summary))}
         for baseline in baselines.values():
             session.writer.add_lock(session.run.locks.get(baseline.lock) or locks[baseline.lock])
@@ -164,6 +170,11 @@ def _narrowed(session: Session, summary: Summary, watches: list[_Watch], locks: 
     return whole
 
 
+def _lacks_its_baseline(watch: _Watch, summary: Summary) -> bool:
+    """Whether the last good lock gave no trial, so that tonight's was compared with nothing."""
+    return watch.pair is not None and not summary.cell(watch.pair.cells[0]).trials
+
+
 def _handed_on(watch: _Watch, summary: Summary) -> Baseline | None:
     """Tonight's lock becomes the baseline only once it has been shown to be no worse."""
     cell = next((cell for cell in summary.cells if cell.id == watch.job.cell.id), None)
@@ -178,7 +189,7 @@ def _handed_on(watch: _Watch, summary: Summary) -> Baseline | None:
         for each in open_
         if each.axis == LOCK and each.metric in RATE_OUTCOMES and size_of(each.arms[1]) > size_of(each.arms[0])
     ]
-    if watch.pair and (watch.regressed or worse or cut_short):
+    if watch.pair and (watch.regressed or worse or cut_short or _lacks_its_baseline(watch, summary)):
         return watch.baseline
     earlier = watch.baseline if watch.baseline and watch.baseline.lock == cell.lock else Baseline(cell.lock)
     failing = any(finding.fails and cell.id in finding.cells for finding in summary.findings)

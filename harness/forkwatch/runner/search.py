@@ -31,7 +31,7 @@ class Candidate(NamedTuple):
 class Boundary(NamedTuple):
     before: Candidate
     after: Candidate
-    confidence: float
+    confidence: float | None  # None where there was nothing to search
     between: list[str]  # candidates that were stepped over, any of which may be the one
 
 
