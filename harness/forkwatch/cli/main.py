@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from forkwatch.model.errors import BadInput, ForkwatchError, unknown
+from forkwatch.model.errors import BadInput, ForkwatchError, require_linux, unknown
 
 COMMANDS = {
     "matrix": "measure a matrix of versions, and report what changed",
@@ -70,9 +70,8 @@ def _dispatch(words: list[str]) -> int:
     if words[cut + 1 :] and not hasattr(arguments, "rest"):
         raise BadInput(f"`forkwatch {name}` takes nothing after --.")
     arguments.rest = words[cut + 1 :]
-    if name in _NEED_LINUX and sys.platform != "linux":
-        print(f"forkwatch: {name} needs Linux (WSL 2 counts). `compare` and `report` work here.", file=sys.stderr)
-        return 3
+    if name in _NEED_LINUX:
+        require_linux(name)
     return int(command.main(arguments))
 
 

@@ -1,6 +1,7 @@
 """Errors that end a command with one message and no traceback."""
 
 import difflib
+import sys
 from collections.abc import Iterable
 
 
@@ -20,6 +21,11 @@ class CannotMeasure(ForkwatchError):
 
 class Unavailable(CannotMeasure):
     """One environment cannot be built. Its cells carry the message, and the run goes on."""
+
+
+def require_linux(what: str) -> None:
+    if sys.platform != "linux":
+        raise CannotMeasure(f"{what} needs Linux (WSL 2 counts). `compare` and `report` work here on stored results.")
 
 
 def unknown(what: str, name: str, valid: Iterable[str]) -> BadInput:

@@ -2,13 +2,12 @@
 
 import io
 import os
-import subprocess
 import tarfile
 import tempfile
 import time
 from pathlib import Path, PurePosixPath
 
-from forkwatch.model.errors import CannotMeasure
+from forkwatch.store.git import GitFailed, run_git
 
 _ATTEMPTS = 5
 _AUTHOR = {
@@ -18,22 +17,8 @@ _AUTHOR = {
 }
 
 
-class GitFailed(CannotMeasure):
-    pass
-
-
 def _git(*arguments: str, **variables: str) -> bytes:
-    try:
-        command, environment = ["git", *arguments], os.environ | _AUTHOR | variables
-        return subprocess.run(
-            command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=600, check=True
-        ).stdout
-    except subprocess.CalledProcessError as error:
-        raise GitFailed(
-            f"git {arguments[0]} failed: {' '.join(error.stderr.decode(errors='replace').split())}"
-        ) from None
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise GitFailed(f"git did not run: {error}") from None
+    return run_git(*arguments, variables=os.environ | _AUTHOR | variables)
 
 
 def _tip(remote: str, branch: str) -> str | None:

@@ -15,17 +15,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from forkwatch.model.errors import CannotMeasure
+from forkwatch.model.errors import require_linux
 
 _TAIL = 16 * 1024
 _TEARDOWN_SECONDS = 30
 # Ray adds about 70 bytes to the temp folder, and a socket's whole path must fit in 107.
 _LONGEST_TEMP_FOLDER = 16
-
-
-def require_linux() -> None:
-    if sys.platform != "linux":
-        raise CannotMeasure("trials need Linux (WSL 2 counts). `compare` and `report` work here on stored results.")
 
 
 class Contained:
@@ -90,7 +85,7 @@ class Sandbox:
     """Use as a context manager. `refusal` says why namespaces are not in use, if they are not."""
 
     def __init__(self) -> None:
-        require_linux()
+        require_linux("a trial")
         self._lock = threading.Lock()
         self._start_server()
         self.refusal: str | None = None

@@ -4,16 +4,15 @@ import json
 import os
 import re
 import shutil
-import subprocess
 from pathlib import Path
 from typing import Any
 
-from forkwatch.model.errors import CannotMeasure
 from forkwatch.model.metrics import BENCHMARKS, FAILURE_RATE, HANG_RATE, Benchmark
 from forkwatch.model.summary import CellResult
 from forkwatch.report.asv.series import Series
 from forkwatch.stats.intervals import jeffreys_interval
 from forkwatch.stats.latency import RATIO
+from forkwatch.store.git import run_git
 
 PLUGIN = ".forkwatch.report.asv.plugin"
 # asv lists only regressions that last to the end of a branch, so a second branch ends at the latest one.
@@ -164,13 +163,7 @@ def _write_json(path: Path, document: dict[str, Any]) -> None:
 def _git(repository: Path, *arguments: str, script: str = "") -> str:
     # Inside a git hook, GIT_DIR would aim all this at the user's own repository.
     variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    try:
-        command = ["git", "-C", str(repository), *arguments]
-        return subprocess.run(
-            command, input=script, env=variables, capture_output=True, text=True, timeout=60, check=True
-        ).stdout
-    except (OSError, subprocess.SubprocessError) as error:
-        raise CannotMeasure(f"the asv views need a working git: {getattr(error, 'stderr', None) or error}") from None
+    return run_git("-C", str(repository), *arguments, variables=variables, script=script).decode()
 
 
 def _write_repository(repository: Path, versions: list[str], regressions: set[str]) -> dict[str, tuple[str, int]]:
