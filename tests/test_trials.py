@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 
 import pytest
 from driver import ON_LOOPBACK, PROGRAMS, wait_until
@@ -189,6 +190,15 @@ def test_a_private_home_gets_only_the_allow_list(forkwatch):
         assert os.listdir(os.environ["HOME"]) == ["ray_bootstrap_config.yaml"]
     """)
     forkwatch("run", script, *ONCE, env={"MY_SETTING": "1", "CUDA_VISIBLE_DEVICES": "3"}, status=0)
+
+
+def test_the_command_that_reproduces_names_the_interpreter_as_it_was_given(forkwatch):
+    script = forkwatch.script("raise SystemExit(1)")
+    forkwatch.execute([sys.executable, "-m", "venv", "--without-pip", "env"])
+    for given in ([], ["--python", "env/bin/python"]):
+        assert (
+            f"Again: {' '.join(['forkwatch run', script, *given])}\n" in forkwatch("run", script, *ONCE, *given).stdout
+        )
 
 
 def test_a_command_runs_in_the_environment(forkwatch):

@@ -3,7 +3,7 @@
 import shlex
 
 from forkwatch.model.metrics import LOCK, RUN, START_METHOD, is_version_axis
-from forkwatch.model.records import Cell
+from forkwatch.model.records import ACTIVE, Cell
 
 
 def again(*cells: Cell) -> str:
@@ -14,7 +14,8 @@ def again(*cells: Cell) -> str:
 
     words = ["forkwatch", "run", *([] if first.command else [first.scenario])]
     if first.untouched:
-        words += ["--python", across([f"PATH/TO/python{cell.python}" for cell in cells])]
+        paths = across([cell.interpreter or f"PATH/TO/python{cell.python}" for cell in cells])
+        words += [] if paths == ACTIVE else ["--python", paths]
     elif python := across([cell.python for cell in cells]):
         words += ["--python", python]
     words += [word for requirement in first.asked for word in ("--with", requirement)]

@@ -52,6 +52,7 @@ class Block(Struct, frozen=True, kw_only=True):
     scenario: Scenario
     args: tuple[str, ...] = ()
     python: tuple[str, ...] = ()
+    python_chosen: bool = True  # by the user, rather than by default
     requirements: tuple[str, ...] = ()
     vary: dict[str, tuple[str, ...]] = {}
     env: dict[str, str] = {}

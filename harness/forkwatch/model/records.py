@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from forkwatch.model.metrics import START_METHOD
 
 FORMAT = 1
+ACTIVE = "active"
 
 Outcome = Literal["ok", "hang", "error", "crash"]
 Status = Literal["measured", "skipped", "unavailable"]
@@ -51,6 +52,7 @@ class Cell(Struct, kw_only=True):
     asked: tuple[str, ...] = ()
     replayed: str | None = None
     untouched: bool = False
+    interpreter: str | None = None  # for an untouched one: ACTIVE, or its path if that lies in the working folder
     start_method: str | None = None
     params: dict[str, str] = {}
     variables: dict[str, str] = {}

@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from forkwatch.model.errors import BadInput
 from forkwatch.model.metrics import EVERYTHING, START_METHOD, is_version_axis
 from forkwatch.model.planning import Block, Extra, Job, Plan, Recipe
-from forkwatch.model.records import Cell, Known, Pair
+from forkwatch.model.records import ACTIVE, Cell, Known, Pair
 from forkwatch.model.versions import same_value, version_order
 from forkwatch.plan.lockfiles import Lock, read_lock
 from forkwatch.plan.scenarios import shown_path
@@ -115,6 +115,7 @@ def make_job(block: Block, point: dict[str, str], seed: int) -> Job:
         args=block.args,
         command=scenario.path is None,
         python=None if "/" in point.get("python", "/") else point["python"],
+        interpreter=_interpreter(block, recipe),
         asked=tuple(map(_shown, block.requirements)),
         replayed=block.lock and shown_path(block.lock),
         start_method=point.get(START_METHOD),
@@ -139,6 +140,14 @@ def make_job(block: Block, point: dict[str, str], seed: int) -> Job:
         timed=any(metric.startswith("step:") for metric in block.metrics or traits.metrics),
         overlap=block.overlap or traits.overlap,
     )
+
+
+def _interpreter(block: Block, recipe: Recipe) -> str | None:
+    if "/" not in (python := recipe.python or "") or recipe.requirements or recipe.pins:
+        return None
+    if not block.python_chosen:
+        return ACTIVE
+    return path if "/" in (path := shown_path(python)) else None
 
 
 def _shown(value: str) -> str:

@@ -24,7 +24,9 @@ def settle(cache: Cache, block: Block) -> Block:
         for name, texts in block.vary.items()
     }
     block = msgspec.structs.replace(block, vary=vary)
-    return block if block.python else msgspec.structs.replace(block, python=(_default_python(cache, block),))
+    if block.python:
+        return block
+    return msgspec.structs.replace(block, python=(_default_python(cache, block),), python_chosen=False)
 
 
 def _versions(cache: Cache, block: Block, package: str, text: str) -> list[str]:

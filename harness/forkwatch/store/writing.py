@@ -93,7 +93,7 @@ class RunWriter:
 
     def add_cell(self, cell: Cell) -> None:
         """A cell may be written again as more is learnt; its last line stands."""
-        cell = self._scrubbed(cell, "args", "asked", "params", "variables", "reason", "notes")
+        cell = self._scrubbed(cell, "args", "asked", "interpreter", "params", "variables", "reason", "notes")
         cell.at = {axis: self._scrubber.text(value) if ":" in axis else value for axis, value in cell.at.items()}
         if self.run.cells.get(cell.id) != cell:
             self._append("cells.jsonl", cell)
