@@ -11,7 +11,8 @@ import pytest
 from driver import PROGRAMS, wait_until
 
 from forkwatch.evidence.accounts import account_for_hang
-from forkwatch.model.evidence import Frame, Process, Rendezvous, Snapshot, Thread
+from forkwatch.evidence.frames import native_name
+from forkwatch.model.evidence import Fork, Frame, Process, Rendezvous, Snapshot, Thread
 
 # program and arguments: the rule that fits (None where any rule would be wrong), and words that must appear
 HANGS = {
@@ -30,6 +31,11 @@ HANGS = {
     "stuck_at_exit.py": ("wait_during_exit", "listen"),
     "file_lock.py poll": ("polling_for_a_lock", "model.lock"),
     "file_lock.py": ("file_lock_cycle", "model.lock"),
+    "locked_database.py": ("polling_for_a_lock", "runs.db"),
+    "locked_database.py elsewhere": (None, "sleeps and wakes"),
+    "failed_producer.py": ("worker_died", "ValueError: bad shard"),
+    "idle_loop.py": (None, "every task is waiting"),
+    "named_pipe.py": (None, "named_pipe.py:6"),
     "own_deadlock.py": (None, "twice"),
     "busy_worker.py": (None, "crunch"),
     "both_listen.py": (None, "a cycle"),
@@ -136,6 +142,35 @@ def test_ranks_that_never_meet_are_named(ranks, words):
 
     assert words in explained(ranks).explanation
     assert explained([(n, "port 1") for n in range(3)]).diagnosis is None
+
+
+@pytest.mark.parametrize(
+    ("native", "rule"),
+    [
+        ([("libc.so.6", "pthread_mutex_lock"), ("libopenblas.so", "dgemm_thread_nn")], "lock_held_at_fork"),
+        (
+            [("libc.so.6", "syscall"), ("_engine.so", "rayon_core::latch::LockLatch::wait_and_reset")],
+            "lost_native_pool",
+        ),
+    ],
+)
+def test_a_native_librarys_lock_is_told_from_its_pool(native, rule):
+    site, other = (Frame("job.py", line, name, "script") for line, name in ((9, "main"), (4, "multiply")))
+    frames = [Frame(library, 0, name, "native") for library, name in native]
+    waiting = Thread(tid=2, syscall="wait4", frames=[site])
+    blocked = Thread(tid=5, syscall="futex", frames=[site], native=frames)
+    processes = [
+        Process(pid=2, inner_pid=2, parent=1, name="python", python=True, threads=[waiting]),
+        Process(pid=5, inner_pid=5, parent=2, name="python", python=True, forked=True, threads=[blocked]),
+    ]
+    snapshot = Snapshot(processes=processes, forks=[Fork(pid=2, site=site, threads=3, others=[other])])
+    assert account_for_hang(snapshot).diagnosis.rule == rule
+
+
+def test_rust_symbols_are_made_readable():
+    mangled = "_RNvMs3_NtCs7q0g3jU0gIq_10rayon_core5latchNtB5_9LockLatch14wait_and_reset"
+    assert native_name(mangled) == "rayon_core::latch::LockLatch::wait_and_reset"
+    assert [native_name(name) for name in ("_R", "dgemm_2x2")] == ["_R", "dgemm_2x2"]
 
 
 @pytest.fixture

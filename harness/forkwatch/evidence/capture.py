@@ -10,7 +10,7 @@ from pathlib import Path
 
 from forkwatch.evidence import procfs, stacks, threads, variables
 from forkwatch.evidence.chain import wait_chain
-from forkwatch.evidence.channels import known_sockets, read_channels
+from forkwatch.evidence.channels import known_sockets, locked_files_opened, read_channels
 from forkwatch.evidence.stacks import NoStacks, Stack
 from forkwatch.model.evidence import Process, Snapshot, Thread
 
@@ -99,6 +99,14 @@ def _read_kernel(root: int, camera: Camera, snapshot: Snapshot) -> None:
         snapshot.started += written is None
         snapshot.written += max(0, procfs.bytes_written(entry.pid) - written) if written is not None else 0
         snapshot.processes.append(process)
+    _note_who_wants_locks(snapshot.processes)
+
+
+def _note_who_wants_locks(processes: list[Process]) -> None:
+    holds = [(process, channel) for process in processes for channel in process.channels if channel.mode == "holds"]
+    for process in processes:
+        if held := {channel.id: channel for holder, channel in holds if holder is not process}:
+            process.channels += locked_files_opened(process.pid, process.parent, held)
 
 
 def _stacks_of(process: Process, camera: Camera, until: float) -> tuple[list[Stack], str]:

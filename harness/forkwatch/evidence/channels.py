@@ -5,6 +5,7 @@ import os
 import re
 import socket
 import struct
+from collections.abc import Mapping
 
 from forkwatch.evidence import procfs
 from forkwatch.model.evidence import Channel
@@ -78,3 +79,16 @@ def read_channels(pid: int, sockets: dict[str, Channel]) -> list[Channel]:
         elif lock := re.search(r"^lock:.* \w+:\w+:(\d+) ", info, re.MULTILINE):
             channels[lock[1], ""] = Channel(id=f"lock:{lock[1]}", mode="holds", detail=os.path.basename(target))
     return list(channels.values())
+
+
+def locked_files_opened(pid: int, parent: int, held: Mapping[str, Channel]) -> list[Channel]:
+    """The files among `held` that a process has opened for itself. One that it only inherited says nothing of it."""
+
+    def lock_id(owner: int, number: int) -> str | None:
+        with contextlib.suppress(OSError):
+            return f"lock:{os.stat(f'/proc/{owner}/fd/{number}').st_ino}"
+        return None
+
+    ids = {number: lock_id(pid, number) for number in procfs.numbers_in(f"/proc/{pid}/fd")[:_MOST_DESCRIPTORS]}
+    opened = {id for number, id in ids.items() if id and id in held and id != lock_id(parent, number)}
+    return [Channel(id=id, mode="open", detail=held[id].detail) for id in sorted(opened)]

@@ -8,6 +8,7 @@ from forkwatch.model.evidence import Frame
 _PACKAGE = re.compile(r".*/(?:(?:site|dist)-packages|probe/[0-9a-f]{16})/(.+)")
 _STDLIB = re.compile(r".*/lib(?:64)?/python3\.\d+t?/(.+)")
 _FROZEN = re.compile(r"<frozen ([\w.]+)>")
+_RUST_PART = re.compile(r"[sB][0-9A-Za-z]*_|([1-9][0-9]{0,2})_?")  # a hash or a back-reference, or else a length
 
 
 def python_frame(file: str, line: int, function: str) -> Frame:
@@ -21,3 +22,12 @@ def python_frame(file: str, line: int, function: str) -> Frame:
     if file.startswith("<"):
         return Frame(file, line, function, "stdlib" if file == "<string>" and function != "<module>" else "script")
     return Frame(os.path.basename(file), line, function, "script")
+
+
+def native_name(symbol: str) -> str:
+    """py-spy leaves Rust's newer symbols mangled. Their names are the parts that have a length in front."""
+    names, at = [], 2
+    while symbol.startswith("_R") and (part := _RUST_PART.search(symbol, at)):
+        at = part.end() + int(part[1] or 0)
+        names += [symbol[part.end() : at]] if part[1] else []
+    return ("::".join(names) or symbol)[:120]

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from forkwatch.evidence import procfs
-from forkwatch.evidence.frames import python_frame
+from forkwatch.evidence.frames import native_name, python_frame
 from forkwatch.model.evidence import Frame
 
 DUMP_SIGNAL = 57  # a real-time signal that neither Python nor the C library uses
@@ -127,7 +127,7 @@ def native_stacks(pid: int, inner_pid: int, until: float) -> dict[int, list[Fram
         for frame in thread["frames"][:_INNERMOST]:
             if not frame["module"] or frame["filename"].endswith(".py"):
                 break
-            name = "" if frame["name"].startswith("0x") else frame["name"][:120]
+            name = "" if frame["name"].startswith("0x") else native_name(frame["name"])
             found.setdefault(thread["thread_id"], []).append(
                 Frame(os.path.basename(frame["module"]), 0, name, "native")
             )

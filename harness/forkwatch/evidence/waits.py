@@ -57,6 +57,8 @@ def wait_of(tree: Tree, process: Process, thread: Thread) -> Wait:
         )
     if "futex:shared" in thread.waits_on and frames and frames[0].file.startswith("multiprocessing/"):
         return Wait("semaphore", "waits on a lock or queue shared between processes", _family(tree, process))
+    if thread.wchan in ("wait_for_partner", "fifo_open"):
+        return Wait("named pipe", "waits for a named pipe's other end to be opened, in", _family(tree, process))
     if thread.syscall == "futex":
         return Wait("lock", "is blocked in", _family(tree, process))
     return Wait("native", f"is blocked ({thread.syscall}) in" if thread.syscall else "is in", _family(tree, process))
@@ -90,18 +92,21 @@ def _on_pool(tree: Tree, process: Process, thread: Thread, frames: list[Frame]) 
     return Wait("pool", "waits for a pool's result" + ("; every worker is idle" if idle else ""), targets)
 
 
-def is_polling_for_lock(thread: Thread, frames: list[Frame]) -> bool:
-    """It sleeps inside a function whose name says that it takes a lock."""
+def _is_polling_for_lock(thread: Thread, frames: list[Frame], opened: set[str]) -> bool:
+    """It sleeps in a function named for taking a lock, or keeps waking with a file open that another has locked."""
     sleeping = thread.syscall in ("sleep", "select", "poll") and not thread.waits_on
-    return sleeping and any(re.search(r"acquire|(?<![bc])lock", f.function, re.IGNORECASE) for f in frames[:2])
+    named = any(re.search(r"acquire|(?<![bc])lock", f.function, re.IGNORECASE) for f in frames[:2])
+    return sleeping and (named or bool(opened and thread.wakeups))
 
 
 def _on_file_lock(tree: Tree, process: Process, thread: Thread, frames: list[Frame]) -> Wait | None:
-    polling = is_polling_for_lock(thread, frames)
+    opened = {channel.id for channel in process.channels if channel.mode == "open" and channel.id.startswith("lock:")}
+    polling = _is_polling_for_lock(thread, frames, opened)
     if not polling and thread.syscall not in ("flock", "fcntl"):
         return None
     held = [(p, c) for p in tree.processes.values() if p is not process for c in p.channels if c.mode == "holds"]
-    held = [(holder, channel) for holder, channel in held if channel.id in thread.waits_on or not thread.waits_on]
+    wanted = set(thread.waits_on) or opened
+    held = [(holder, channel) for holder, channel in held if channel.id in wanted or not wanted]
     if polling and not held:
         return None
     name = f"the lock on {held[0][1].detail}" if held else "a file lock that a process outside this tree holds"
@@ -128,6 +133,9 @@ def _on_channel(tree: Tree, process: Process, thread: Thread, frames: list[Frame
     others = list({end.pid: end for end in ends if end is not process}.values())
     what = "pipe" if pipes else "socket"
     text = f"waits to write to a full {what}" if writing else f"waits to read from a {what}"
+    if not others and find_frame(frames[:2], "asyncio/base_events.py", "_run_once"):
+        # The loop always listens on a socket pair of its own, which is not what its tasks wait for.
+        return Wait("event loop", "has an event loop in which every task is waiting", _family(tree, process))
     if not others:
         text += ", whose other end only it holds" if ends else ", whose other end is outside this tree"
     targets = _working(tree, others) or _mains(others[:1]) or (_other_threads(process, thread) if ends else [])

@@ -63,7 +63,9 @@ def _is_alone(waiter: Waiter) -> bool:
 def lost_native_pool(case: Case) -> Match | None:
     for waiter, _ in _stranded(case, "lock", "native", "running", "signal"):
         frames = [*waiter.thread.native[:8], *(frame for frame in waiter.frames[:3] if frame.origin == "package")]
-        audit = case.tree.audit_of(waiter.process)
+        audit, fork = case.tree.audit_of(waiter.process), case.tree.fork_of(waiter.process)
+        if fork and fork.others and any("mutex_lock" in frame.function for frame in waiter.thread.native[:3]):
+            continue  # the library's own lock, which a caller in another thread may have held
         for pool, (spelling, remedy) in _POOLS.items():
             frame = next((f for f in frames if re.search(spelling, f"{f.file} {f.function}", re.IGNORECASE)), None)
             # A child that started a pool of its own is using it, not missing it.

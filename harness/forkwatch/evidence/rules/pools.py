@@ -75,11 +75,17 @@ def worker_died(case: Case) -> Match | None:
         # A pool starts its workers before its threads, so a worker with a later id is a replacement.
         replaced = waiter.link.wait == "pool" and manager and any(worker.pid > manager.tid > 0 for worker in workers)
         if (dead or replaced) and all(worker.state == "Z" or case.tree.is_resting(worker) for worker in workers):
+            printed = [
+                (f"the last error printed is {t.exception}: {t.message[:80]}", t.frames[0]) for t in case.tracebacks
+            ]
             return match(
                 "worker_died",
                 "a worker died, and its result is still awaited",
                 (stable_name(callers_frame(waiter.frames)),),
-                [(f"a worker ended with status {dead.exit}" if dead else "a worker is newer than its pool", None)],
+                [
+                    (f"a worker ended with status {dead.exit}" if dead else "a worker is newer than its pool", None),
+                    *printed[-1:],
+                ],
                 "a worker was killed, crashed or exited in the middle of a task, and nothing tells the waiter",
                 "find out why it died (the out-of-memory killer is common); ProcessPoolExecutor notices and raises",
             )

@@ -1,0 +1,8 @@
+import asyncio
+
+
+async def consume():
+    await asyncio.Queue().get()
+
+
+asyncio.run(consume())

@@ -1,0 +1,6 @@
+import os
+import tempfile
+
+path = os.path.join(tempfile.gettempdir(), "batches")
+os.mkfifo(path)
+os.open(path, os.O_RDONLY)
