@@ -101,6 +101,22 @@ def test_an_empty_store_a_damaged_run_and_a_missing_npm(forkwatch, committed):
     assert broken.name in done.stderr
 
 
+def test_cells_that_a_budget_left_out_are_not_shown_as_fine(forkwatch):
+    blocks = "".join(f'[default.{name}]\ncommand = "sleep 0.{n}"\ntrials = 500\n' for n, name in enumerate("ab", 1))
+    forkwatch.script(blocks, "forkwatch.toml")
+    forkwatch("matrix", "--budget=4s", "--jobs=1", status=0)
+    forkwatch("report", "--no-asv", status=0)
+    page = (forkwatch.folder / "site/index.html").read_text()
+    assert "not all was measured" in page
+    assert "the run ended before any of its trials" in page
+
+
+def test_times_come_before_facts_even_where_the_first_cell_has_none(forkwatch):
+    script = forkwatch.script("import os, sys; sys.exit(os.environ['A'] == 'bad')")
+    lines = forkwatch("run", script, "--vary-env=A=bad,good", "--trials=1", status=1).stdout.splitlines()
+    assert ["A", "hangs", "failures", "total", "forks"] in [line.split() for line in lines]
+
+
 def test_a_folder_of_the_users_is_never_replaced(forkwatch):
     (forkwatch.folder / "site").mkdir()
     forkwatch.script("mine", "site/index.html")

@@ -1,5 +1,7 @@
 """A summary's cells as tables, one for each block."""
 
+from collections.abc import Collection
+
 import pandas as pd
 
 from forkwatch.model.metrics import TOTAL, is_version_axis
@@ -9,19 +11,30 @@ from forkwatch.model.versions import version_order
 from forkwatch.report import phrases
 
 
-def _row(cell: CellResult, axes: list[str]) -> dict[str, str]:
-    row = {axis.rpartition(":")[2]: cell.at.get(axis, "") for axis in axes}
+def _measures(cell: CellResult, axes: Collection[str]) -> list[dict[str, str]]:
+    """The cell's columns in groups: its rates, its steps, its total and its facts."""
     if cell.status != "measured":
-        return row | {"hangs": cell.status}
-    row["hangs"] = phrases.rate_text(cell.hang_rate)
+        return [{"hangs": cell.status}, {}, {}, {}]
+    rates = {"hangs": phrases.rate_text(cell.hang_rate)}
     if cell.failure_rate.count:
-        row["failures"] = phrases.rate_text(cell.failure_rate)
-    for name, timing in sorted(cell.steps.items(), key=lambda step: step[0] == TOTAL):
-        row[f"{name} time" if name in row else name] = ("" if timing.alone else "~") + phrases.seconds(timing.median)
-    row |= {
-        name.replace("_", " "): phrases.fact_text(value)[:60] for name, value in cell.facts.items() if name != "error"
+        rates["failures"] = phrases.rate_text(cell.failure_rate)
+    steps = {
+        f"{name} time" if name in (*axes, *rates) else name: ("" if t.alone else "~") + phrases.seconds(t.median)
+        for name, t in cell.steps.items()
     }
-    return row | {name.replace("_", " "): "varies" for name in cell.unstable_facts if name != "error"}
+    total = {TOTAL: steps.pop(TOTAL)} if TOTAL in steps else {}
+    facts = {name: phrases.fact_text(value)[:60] for name, value in cell.facts.items()}
+    facts |= dict.fromkeys(cell.unstable_facts, "varies")
+    return [rates, steps, total, {name.replace("_", " "): text for name, text in facts.items() if name != "error"}]
+
+
+def _table(cells: list[CellResult], axes: list[str]) -> pd.DataFrame:
+    """Columns keep their groups' order, even where the first cell hung and has no times."""
+    names = {axis.rpartition(":")[2]: axis for axis in axes}
+    rows = [[{name: c.at.get(axis, "") for name, axis in names.items()}, *_measures(c, names)] for c in cells]
+    columns = dict.fromkeys(name for group in zip(*rows, strict=True) for part in group for name in part)
+    flat = [{name: text for part in row for name, text in part.items()} for row in rows]
+    return pd.DataFrame(flat, columns=list(columns)).fillna("").map(phrases.visible)
 
 
 def block_tables(summary: Summary) -> list[tuple[str, pd.DataFrame]]:
@@ -38,6 +51,5 @@ def block_tables(summary: Summary) -> list[tuple[str, pd.DataFrame]]:
         shared = [item for item in versions[0].items() if all(other.get(item[0]) == item[1] for other in versions)]
         words = [axis_value(*item) for item in shared if item[0] not in (*axes, "setuptools")]
         purpose = block.partition(" ")[2]  # a search names its blocks for what they are for
-        frame = pd.DataFrame([_row(cell, axes) for cell in cells]).fillna("")
-        tables.append((" · ".join(filter(None, [scenario, ", ".join(words), purpose])), frame.map(phrases.visible)))
+        tables.append((" · ".join(filter(None, [scenario, ", ".join(words), purpose])), _table(cells, axes)))
     return tables

@@ -43,7 +43,7 @@ def _chain_tree(account: Account) -> list[dict[str, Any]]:
     for link in account.chain:
         del levels[max(1, link.depth + 1) :]
         process = tree.processes.get(link.pid)
-        site = tree.fork_site(process) if process and link.depth and link.tid == link.pid and not link.cycle else None
+        site = tree.fork_site(process) if process and link.tid == link.pid and not link.cycle else None
         levels.append([])
         levels[-2].append({"link": link, "site": site, "children": levels[-1]})
     return roots
@@ -81,11 +81,9 @@ def _verdict(states: list[MachineState], new: list[Tracked]) -> tuple[str, str]:
     newest = max((state.newest for state in states), key=lambda entry: entry.header.run).summary
     if not any(cell.trials for cell in newest.cells):
         return "doubt", "the last run measured nothing"
-    return (
-        ("doubt", "no new regression found, but not all was measured")
-        if newest.problems
-        else ("fine", "no new regression found")
-    )
+    if newest.problems or not newest.complete or any(c.status == "measured" and not c.trials for c in newest.cells):
+        return "doubt", "no new regression found, but not all was measured"
+    return "fine", "no new regression found"
 
 
 def write_pages(history: History, site: Path, asv_axes: list[str], asv_problem: str | None) -> None:

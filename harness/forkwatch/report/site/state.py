@@ -98,7 +98,9 @@ class MachineState:
             for cell in (cell for cell in entry.summary.cells if cell.block == block and kind in _KNOWING):
                 if cell.status != "measured":
                     found[cell.scenario, f"{cell.status}: {cell.reason}"] = None
-                elif cell.trials and cell.failure_rate.count == cell.trials:
+                elif not cell.trials:
+                    found[cell.label, "the run ended before any of its trials"] = None
+                elif cell.failure_rate.count == cell.trials:
                     found[cell.label, f"all {cell.trials} trials failed"] = None
         return list(found)
 
