@@ -17,12 +17,17 @@ from forkwatch.trial.resources import usable_cores
 from forkwatch.trial.variables import STAY_ON_LOOPBACK
 
 TRIALS, DEADLINE = 20, 60
-# A fork while the lock is held deadlocks the child. A coin decides, so that the rate is one half under any load.
+# A fork while the lock is held deadlocks the child. A coin picks one of each two launches to do so: the loop's time
+# is all hangs, and with a free coin its luck would move the ratio more than anything that forkwatch does.
 COIN = """
 import os, random, threading
 guard = threading.Lock()
-if int(os.environ["HOLD"]) and random.random() < 0.5:
-    guard.acquire()
+if int(os.environ["HOLD"]):
+    with open("launches", "ab", buffering=0) as launches:
+        launches.write(b".")
+        couple, second = divmod(launches.tell() - 1, 2)
+    if random.Random(couple).getrandbits(1) == second:
+        guard.acquire()
 if os.fork() == 0:
     with guard:
         os._exit(0)
@@ -90,6 +95,7 @@ def _cpu(folder: Path) -> float:
 def small_script() -> None:
     with scratch(race=COIN) as folder:
         ours = measure(folder, "run", "race.py", "--vary-env=HOLD=0,1", f"--python={sys.executable}", "--json")
+        (folder / "launches").unlink()
         _report(folder, ours, _cpu(folder), DEADLINE, [["env", f"HOLD={n}", sys.executable, "race.py"] for n in (0, 1)])
 
 
