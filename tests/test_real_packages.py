@@ -28,6 +28,11 @@ def test_the_control_fires_and_is_traced_to_rays_handler(real):
     ] * 2
 
 
+def test_a_fork_after_threads_is_traced_to_openmp(real):
+    cell = real.cell("fork_after_threads", "--python=3.9", "--with=torch==1.12.1", "--trials=1", status=1, seconds=3000)
+    assert "OpenMP thread pool" in cell["hangs"][0]["explanation"]
+
+
 @pytest.mark.parametrize(("fault", "words"), [("own_port", "rank 1 uses port"), ("missing_rank", "not there: rank 1")])
 def test_ranks_that_never_meet(real, fault, words):
     options = ("--python=3.9", "--with=torch==1.12.1", f"--param=fault={fault}", "--trials=1")

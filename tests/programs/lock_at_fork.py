@@ -11,6 +11,8 @@ def hold():
 
 
 def need():
+    progress = mp.Queue()
+    progress.put("started")  # which starts a thread in the child
     with guard:
         pass
 

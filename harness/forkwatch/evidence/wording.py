@@ -23,7 +23,7 @@ def _link_rows(case: Case, link: Link) -> list[_Row]:
     place = " ← ".join(frame.place for frame in (link.frame, caller) if frame)
     text = link.text if place else link.text.removesuffix(" in").rstrip(",")
     fork, site = case.tree.fork_of(process), case.tree.fork_site(process)
-    if link.depth and link.tid == link.pid and site and site.origin != "stdlib" and (fork is None or fork.threads > 1):
+    if link.tid == link.pid and site and site.origin != "stdlib" and (fork is None or fork.threads > 1):
         origin = f"{start}, forked{f' from {fork.threads} threads' if fork else ''} at"
         return [(origin, site.place), (f"{indent}  {text}", place)]
     return [(f"{start} {text}", place)]

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from forkwatch.evidence.rules.case import Case, Match, Waiter, match
-from forkwatch.evidence.tree import callers_frame, is_busy, stable_name
-from forkwatch.model.evidence import Frame
+from forkwatch.evidence.tree import callers_frame, is_busy, is_idle, stable_name
+from forkwatch.model.evidence import Frame, Thread
 
 _SPAWN = 'start children with multiprocessing.get_context("spawn") or "forkserver"'
 # Each native pool: how its libraries and symbols are spelt, and how to keep it from starting threads.
@@ -56,8 +56,14 @@ def _stranded(case: Case, *kinds: str) -> Iterator[tuple[Waiter, list[tuple[str,
             yield waiter, [(f"the fork was not seen, but the parent has {len(parent.threads)} threads now", None)]
 
 
+def _others(waiter: Waiter) -> list[Thread]:
+    return [thread for thread in waiter.process.threads if thread is not waiter.thread]
+
+
 def _is_alone(waiter: Waiter) -> bool:
-    return len(waiter.process.threads) == 1 and "futex:shared" not in waiter.thread.waits_on
+    """A queue's feeder or a pool's thread that waits for work holds no lock, and wakes nobody."""
+    company = [thread for thread in _others(waiter) if not is_idle(waiter.process, thread)]
+    return not company and "futex:shared" not in waiter.thread.waits_on
 
 
 def lost_native_pool(case: Case) -> Match | None:
@@ -68,16 +74,18 @@ def lost_native_pool(case: Case) -> Match | None:
             continue  # the library's own lock, which a caller in another thread may have held
         for pool, (spelling, remedy) in _POOLS.items():
             frame = next((f for f in frames if re.search(spelling, f"{f.file} {f.function}", re.IGNORECASE)), None)
-            # A child that started a pool of its own is using it, not missing it.
-            if frame is None or len(waiter.process.threads) > 1 or (waiter.link.wait == "running" and pool == "BLAS"):
-                continue
             started = sum(n for library, n in (audit.native if audit else {}).items() if re.search(spelling, library))
+            # Native threads in the child may be a pool of its own, unless they rest and the parent's was seen.
+            native = [thread for thread in _others(waiter) if not thread.frames]
+            own_pool = native and (not started or any(thread.cpu or thread.wakeups for thread in native))
+            if frame is None or own_pool or (waiter.link.wait == "running" and pool == "BLAS"):
+                continue
             return match(
                 "lost_native_pool",
                 f"a forked child waits for {pool} threads that exist only in its parent",
                 (pool,),
                 [
-                    ("the child's only thread waits in", frame),
+                    ("the child waits in", frame),
                     *[(f"{pool} had {started} thread(s) at the fork", None)] * bool(started),
                 ],
                 f"the parent had started the {pool} thread pool; the child has its bookkeeping but none of its threads",
@@ -113,11 +121,7 @@ def lock_held_at_fork(case: Case) -> Match | None:
             None,
         )
         # An idle native pool holds no lock of ours: the holder must have been a thread that runs code.
-        if once and any(
-            is_busy(thread) or callers_frame(thread.frames) == caller
-            for thread in waiter.process.threads
-            if thread is not waiter.thread
-        ):
+        if once and any(is_busy(thread) or callers_frame(thread.frames) == caller for thread in _others(waiter)):
             once = None  # a thread of the child's own may be the one that is initialising
         if not (_is_alone(waiter) or once) or (fork and not fork.others) or "timed" in waiter.thread.waits_on:
             continue
