@@ -1,5 +1,6 @@
 """Which trials a set of connected cells still needs, and in what order."""
 
+import math
 import random
 import time
 from collections import Counter, deque
@@ -15,6 +16,8 @@ from forkwatch.trial.execute import Watch
 
 LONE_TRIALS = 20
 _FEWEST_TRIALS = 3  # enough to see that a fact is not stable
+_LEAST_SHARE = 0.6  # of a core, while awake. With less, the crowding costs Ray's trials more CPU than it finds.
+_SLACK = 5  # how many times a healthy trial must fit into its deadline
 
 
 @dataclass(eq=False)
@@ -104,10 +107,15 @@ class Group:
         return lost > 0.05 * allowed and 1.2 * healthy + lost >= allowed
 
     def slots_taken(self, ticket: Ticket) -> float:
-        """A trial that idles as its healthy twins do will wake as they did, so their share of a core stays booked."""
+        """A trial that idles as its healthy twins do will wake as they did, so their share of a core stays booked.
+
+        Where its deadline leaves room for some crowding, it books less, so that others can fill its pauses.
+        """
+        appetite = self._appetite.get(ticket.cell, 0.5)
+        may_crowd = self.may_park and self._longest_ok.get(ticket.cell, math.inf) * _SLACK < ticket.job.cell.timeout
         if ticket.parked_since is None:
-            return 1.0
-        return 0.0 if self.is_suspect(ticket) else self._appetite.get(ticket.cell, 0.5)
+            return max(_LEAST_SHARE, appetite) if may_crowd else 1.0
+        return 0.0 if self.is_suspect(ticket) else appetite / 2 if may_crowd else appetite
 
     def peek(self, ready: Iterable[str]) -> Ticket | None:
         """The next trial, if one can start now. `ready` holds the cells whose environments are built."""
@@ -160,7 +168,7 @@ class Group:
 
     def _cap(self, cell: str, compared: set[str]) -> float:
         job = self.jobs[cell]
-        return job.trials or (float("inf") if cell in compared else min(LONE_TRIALS, job.max_trials))
+        return job.trials or (math.inf if cell in compared else min(LONE_TRIALS, job.max_trials))
 
     def _wants_trials_regardless(self, cell: str, compared: set[str]) -> bool:
         job = self.jobs[cell]
