@@ -12,11 +12,11 @@ def test_correct_programs_stay_healthy_and_seeds_replay(forkwatch):
     }
 
 
-def test_cores_and_priorities_are_given_back(forkwatch):
+def test_cores_are_given_back(forkwatch):
     script = forkwatch.script("""
         import os, threading, time
         def settings():
-            return os.sched_getaffinity(0), os.sched_getscheduler(0)
+            return os.sched_getaffinity(0)
         before, forked, seen = settings(), threading.Event(), []
         thread = threading.Thread(target=lambda: (forked.wait(), seen.append(settings())))
         thread.start()

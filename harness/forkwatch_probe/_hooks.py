@@ -79,7 +79,6 @@ def install() -> None:
         from forkwatch_probe._shake import Shaker
 
         after["threading"] = Shaker(int(os.environ["FORKWATCH_SHAKE"])).shake_thread_starts
-    # Hooks before a fork run last to first, so nothing comes between the shaker's choice of moment and the fork.
     watch_forks(audit="FORKWATCH_AUDIT" in os.environ)
     for name in [name for name in after if name in sys.modules]:  # a .pth file got there first
         after.pop(name)(sys.modules[name])

@@ -1,8 +1,9 @@
 """Seeded pauses and CPU pinning around forks and thread starts, so that rare races show.
 
 A fork is dangerous while another thread is in the middle of a library call, and that lasts microseconds. Blind
-pauses rarely land there. So a forking thread takes the others on to its own core, where they run only while it
-sleeps, lets them advance in tiny steps, and forks when one has just reached a new place in a library or the script.
+pauses rarely land there. So a young thread is held up for a moment when a fork is likely. A forking thread takes the
+others on to its own core, lets them advance in tiny steps, and forks when one has just let go of the GIL at a new
+place in a library or the script.
 
 It holds no lock of the program's, undoes what it changes, and makes a limited number of short waits. So a correct
 program is only delayed, by about two seconds a process at most.
@@ -24,7 +25,10 @@ if TYPE_CHECKING:
     from types import FrameType, ModuleType
 
 _MOST_SHAKES = 50
+_MOST_EVENTS = 50_000  # calls and returns that are watched, over all of a process's threads
 _STALK_SECONDS = 0.03
+_HOLD_SECONDS = 0.01
+_HEAD_START = 100  # microseconds: enough for a sleeping thread to wake and ask for the GIL
 _LONGEST_PAUSE = 0.002
 _SET_TIMER_SLACK = 29
 _WAITS = ("acquire", "join", "poll", "read", "select", "sleep", "wait")
@@ -40,32 +44,14 @@ def _pin(threads: Iterable[int], allowed: set[int]) -> None:
             pass  # the thread has ended
 
 
-def _schedule(threads: Iterable[int], policy: int) -> None:
-    for thread in threads:
-        try:
-            os.sched_setscheduler(thread, policy, os.sched_param(0))
-        except OSError:
-            pass  # the thread has ended
-
-
-def _can_undo_a_demotion() -> bool:
-    """Without privileges, a thread that has been given the idle policy keeps it, and might then starve."""
-    try:
-        os.setpriority(os.PRIO_PROCESS, 0, os.getpriority(os.PRIO_PROCESS, 0) - 1)
-    except OSError:
-        return False
-    os.setpriority(os.PRIO_PROCESS, 0, os.getpriority(os.PRIO_PROCESS, 0) + 1)
-    return True
-
-
 class Shaker:
     def __init__(self, seed: int) -> None:
         self._state, self._shakes_left = seed, _MOST_SHAKES
-        self._places: set[object] = set()
+        self._places: set[object] = set()  # where other threads have been caught
+        self._calls: set[object] = set()  # where they have been slowed down
+        self._events_left, self._hold_until = _MOST_EVENTS, 0.0
         self._stalker: int | None = None
         self._forked_at = 0.0
-        self._dwell: object = None
-        self._may_demote = _can_undo_a_demotion()
         self._cores: set[int] = set()  # to give back
         os.register_at_fork(before=self._before_fork, after_in_parent=self._in_parent, after_in_child=self._in_child)
 
@@ -95,24 +81,20 @@ class Shaker:
         others = {thread for ident, thread in python_threads().items() if ident != self._stalker}
         self._cores = self._cores or set(allowed)
         _pin({0, *others}, {core})
-        if self._may_demote:
-            _schedule(others, os.SCHED_IDLE)
 
     def _stalk(self) -> None:
-        # Drawn once, so that how many steps the machine fits in does not shift later draws.
-        lead, places_to_pass = 1 + int(10 * self._chance()), int(4 * self._chance())
+        # Drawn once, so that how many steps the machine fits in does not shift later draws. Both are mostly 0, so
+        # that a burst of forks visits each place in turn, at the start of its call.
+        lead, places_to_pass = int(30 * self._chance() ** 4), int(4 * self._chance() ** 4)
         give_up = time.perf_counter() + _STALK_SECONDS
-        if self._dwell and self._dwell in self._others_places():
-            _libc.usleep(lead)  # the last fork's call is still going on, so try a little further into it
-            return
         while time.perf_counter() < give_up:
             time.sleep(10e-6)  # another thread runs until it next lets go of the GIL
             for place in self._others_places() - self._places:
                 self._places.add(place)
                 places_to_pass -= 1
                 if places_to_pass < 0:
-                    self._dwell = place
-                    _libc.usleep(lead)  # and on, into the call for which it let go
+                    if lead:
+                        _libc.usleep(lead)  # and on, into the call for which it let go
                     return
 
     def _others_places(self) -> set[object]:
@@ -122,6 +104,7 @@ class Shaker:
     def _in_parent(self) -> None:
         if self._stalker == _thread.get_ident():
             self._stalker, self._forked_at = None, time.perf_counter()
+            self._hold_until = self._forked_at + _HOLD_SECONDS
             if sys.getprofile() is None:
                 sys.setprofile(self._release_after_the_burst)
             elif sys.getprofile() != self._release_after_the_burst:
@@ -141,27 +124,42 @@ class Shaker:
         # Every thread, since one started meanwhile has inherited the single core.
         if self._cores:
             _pin({0, *python_threads().values()}, self._cores)
-            _schedule(python_threads().values() if self._may_demote else (), os.SCHED_OTHER)
             self._cores = set()
 
     def _in_child(self) -> None:
         if self._cores:
             _pin({0}, self._cores)
-        self._cores, self._stalker, self._shakes_left = set(), None, _MOST_SHAKES
+        self._cores, self._stalker, self._hold_until = set(), None, 0.0
+        self._shakes_left, self._events_left = _MOST_SHAKES, _MOST_EVENTS
         self._state = int(self._chance() * 2**63)
         self._pause()
+
+    def _watch(self, frame: FrameType, event: str, _: object) -> None:
+        """A young thread's profiler. Before each native call at a new place, it lets a forking thread catch up."""
+        self._events_left -= 1
+        if self._events_left < 0:
+            sys.setprofile(None)
+        place = (frame.f_code, frame.f_lasti)
+        if event != "c_call" or place in self._calls or is_plumbing(frame.f_code.co_filename):
+            return
+        self._calls.add(place)
+        while self._stalker is None and time.perf_counter() < self._hold_until:
+            time.sleep(100e-6)
+        if self._stalker not in (None, _thread.get_ident()):
+            _libc.usleep(_HEAD_START)
 
     def shake_thread_starts(self, threading: ModuleType) -> None:
         """Now the starter is held up, now the new thread."""
         start = threading.Thread.start
 
         def shaken_start(thread: object) -> None:
+            if self._chance() < 0.8 and self._shakes_left > 0:
+                self._shakes_left -= 1
+                self._hold_until = time.perf_counter() + _HOLD_SECONDS
+                # The newest hook runs first. Behind logging's, the stalker would hold a lock that others need to go on.
+                os.register_at_fork(before=self._before_fork)
             start(thread)
             self._pause()
 
-        def before_first_call(*_: object) -> None:
-            sys.setprofile(None)
-            self._pause()
-
         threading.Thread.start = shaken_start
-        threading.setprofile(before_first_call)
+        threading.setprofile(self._watch)
