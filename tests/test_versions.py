@@ -88,6 +88,11 @@ def test_dependencies_are_dated_listed_and_replayed(forkwatch):
     assert forkwatch.cell(script, "--lock", lock, "--trials=1", status=0)["lock"] == good
 
 
+def test_the_command_that_reproduces_keeps_both_a_lock_and_a_date(forkwatch, uses_demo):
+    words = (*uses_demo, "--with=demo", f"--lock={forkwatch.script('demo==1.7', 'pins.txt')}", "--as-of=2024-12-01")
+    assert "--as-of 2024-12-01 --lock pins.txt" in forkwatch("run", *words, "--trials=1", status=1).stdout
+
+
 def test_a_header_supplies_dependencies_and_options_overrule_it(forkwatch):
     script = forkwatch.script(f"""
         # /// script

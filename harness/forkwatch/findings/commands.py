@@ -35,7 +35,7 @@ def again(*cells: Cell) -> str:
         words += [] if f"env:{name}" in first.at else ["--env", f"{name}={value}"]
     if first.as_of and all(cell.as_of == first.as_of for cell in cells):
         words += ["--as-of", first.as_of]
-    elif first.replayed:
+    if first.replayed:
         words += ["--lock", first.replayed]
     words += ["--timeout", f"{first.timeout:g}"] if first.timeout_chosen else []
     words += ["--network", "host"] if first.network == "host" else []

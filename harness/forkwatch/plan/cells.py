@@ -17,6 +17,7 @@ from forkwatch.model.planning import Block, Extra, Job, Plan, Recipe
 from forkwatch.model.records import ACTIVE, Cell, Known, Pair
 from forkwatch.model.versions import same_value, version_order
 from forkwatch.plan.lockfiles import Lock, read_lock
+from forkwatch.plan.matrix import shipped_file
 from forkwatch.plan.scenarios import shown_path
 from forkwatch.plan.values import LATEST, requirement_name
 
@@ -117,7 +118,7 @@ def make_job(block: Block, point: dict[str, str], seed: int) -> Job:
         python=None if "/" in point.get("python", "/") else point["python"],
         interpreter=_interpreter(block, recipe),
         asked=tuple(map(_shown, block.requirements)),
-        replayed=block.lock and shown_path(block.lock),
+        replayed=_replayed(block),
         start_method=point.get(START_METHOD),
         params=params,
         variables=variables,
@@ -140,6 +141,13 @@ def make_job(block: Block, point: dict[str, str], seed: int) -> Job:
         timed=any(metric.startswith("step:") for metric in block.metrics or traits.metrics),
         overlap=block.overlap or traits.overlap,
     )
+
+
+def _replayed(block: Block) -> str | None:
+    """The shipped lock holds what its block's date resolves to, and a user of the wheel has no path to it."""
+    if block.lock is None or (block.as_of and Path(block.lock).parent == shipped_file("locks")):
+        return None
+    return shown_path(block.lock)
 
 
 def _interpreter(block: Block, recipe: Recipe) -> str | None:
