@@ -169,6 +169,16 @@ def test_a_native_librarys_lock_is_told_from_its_pool(native, rule):
     assert account_for_hang(snapshot).diagnosis.rule == rule
 
 
+def test_a_signature_outlasts_a_new_private_helper():
+    def signature(*functions):
+        frames = [Frame(f"library/{name}.py", 1, name, "package") for name in functions]
+        process = Process(pid=2, parent=1, name="python", threads=[Thread(tid=2, syscall="futex", frames=frames)])
+        return account_for_hang(Snapshot(processes=[process])).signature
+
+    assert signature("backward", "fit") == signature("_run_engine", "backward", "fit")
+    assert len({signature(name, "_loop", "fit") for name in ("backward", "_load", "_save", "__exit__")}) == 4
+
+
 def test_rust_symbols_are_made_readable():
     mangled = "_RNvMs3_NtCs7q0g3jU0gIq_10rayon_core5latchNtB5_9LockLatch14wait_and_reset"
     assert native_name(mangled) == "rayon_core::latch::LockLatch::wait_and_reset"

@@ -9,9 +9,9 @@ from forkwatch.evidence.rules.case import Case
 from forkwatch.evidence.rules.pools import missing_main_guard
 from forkwatch.evidence.stacks import parse_dump
 from forkwatch.evidence.tracebacks import without_specifics
-from forkwatch.evidence.tree import callers_frame, is_busy, stable_name
+from forkwatch.evidence.tree import is_busy, stable_name
 from forkwatch.evidence.wording import explain_failure, explain_hang
-from forkwatch.model.evidence import Account, Snapshot
+from forkwatch.model.evidence import Account, Frame, Snapshot
 
 
 def _signature(*key: str) -> str:
@@ -24,6 +24,18 @@ def _kind(case: Case) -> str:
     return "polling" if case.snapshot.started or any(w.thread.wakeups for w in case.waiters()) else "blocked"
 
 
+def _public_frame(frames: list[Frame]) -> Frame | None:
+    """The innermost frame outside the standard library, but for a private helper, which a release may rename."""
+    frame, caller = [*(frame for frame in frames if frame.origin != "stdlib"), None, None][:2]
+    if frame and caller and frame.origin == "package" and frame.file.split("/")[0] == caller.file.split("/")[0]:
+        return caller if _is_private(frame) and not _is_private(caller) else frame
+    return frame
+
+
+def _is_private(frame: Frame) -> bool:
+    return frame.function.startswith("_") and not frame.function.endswith("__")
+
+
 def _chain_key(case: Case) -> list[str]:
     """The ends of the chain, and where it starts. What lies between changes with the start method and the Python."""
     depths = [link.depth for link in case.chain[1:]] + [0]
@@ -31,7 +43,7 @@ def _chain_key(case: Case) -> list[str]:
     key = set()
     for link, process, thread, frames in case.waiters():
         if link.depth == 0 or id(link) in ends or case.closes_a_cycle(link):
-            place = stable_name(callers_frame(frames) or link.frame) or process.name
+            place = stable_name(_public_frame(frames) or link.frame) or process.name
             # A loop is caught now asleep, now awake, and on any of its lines.
             looping = link.wait in ("running", "sleep")
             key.add(f"loop {place}" if looping else f"{link.wait} {place} {thread.line_digest}")
