@@ -6,6 +6,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from statistics import mode
 
 from forkwatch.findings import rules
 from forkwatch.model.planning import Job, Plan
@@ -185,9 +186,15 @@ class Group:
                     timed.update(pair.cells)
         return timed
 
-    def _rates_are_open(self, pair: Pair) -> bool:
+    def may_have_enough(self) -> bool:
+        """Whether the trials in flight would decide every rate, should they go as most of their cell's have."""
+        if self._queue or not self.flying or not self.pairs or self.flying[0].job.trials:
+            return False
+        return not any(self._rates_are_open(pair, as_usual=True) for pair in self.pairs)
+
+    def _rates_are_open(self, pair: Pair, *, as_usual: bool = False) -> bool:
         cap = rules.CONTROL_PAIRS if pair.is_control() else self.jobs[pair.cells[0]].max_trials
-        first, second = (self._hoped_for(cell) for cell in pair.cells)
+        first, second = (self._hoped_for(cell, as_usual) for cell in pair.cells)
         rounds = [
             {trial.round for trial in arm} | {ticket.round for ticket in self._flying_in(cell)}
             for arm, cell in zip((first, second), pair.cells, strict=True)
@@ -197,15 +204,16 @@ class Group:
     def _flying_in(self, cell: str) -> list[Ticket]:
         return [ticket for ticket in self.flying if ticket.cell == cell and ticket.number]
 
-    def _hoped_for(self, cell: str) -> list[Trial]:
+    def _hoped_for(self, cell: str, as_usual: bool) -> list[Trial]:
         """The finished trials, and a guess that the parked ones hang. If it proves wrong, more are launched then."""
         signature = self.pairs[0].signature
-        guesses = [
-            Trial(cell=cell, number=t.number, round=t.round, outcome="hang", seconds=0, signature=signature)
-            for t in self._flying_in(cell)
-            if t.parked_since is not None
-        ]
         finished = [trial for trial in self._run.trials.get(cell, {}).values() if trial.number]
+        guess = mode(trial.outcome for trial in finished) if as_usual and finished else "hang"
+        guesses = [
+            Trial(cell=cell, number=t.number, round=t.round, outcome=guess, seconds=0, signature=signature)
+            for t in self._flying_in(cell)
+            if (as_usual and finished) or t.parked_since is not None
+        ]
         return sorted([*finished, *guesses], key=lambda trial: trial.number)
 
     def trials_left(self) -> dict[str, int]:

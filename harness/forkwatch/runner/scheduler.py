@@ -164,6 +164,8 @@ class Scheduler:
 
     def _start_trials(self, groups: list[Group]) -> None:
         """Trials that can share the machine go first, so it is drained once, not for each timed trial."""
+        if len(groups) > 1 and self._has_room():  # a round that may not be needed waits while there is other work
+            groups = sorted(groups, key=Group.may_have_enough)
         for needs_machine in (False, True):
             for group in groups:
                 while self._has_room() and (ticket := group.peek(self._environments)):
