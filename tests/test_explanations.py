@@ -12,6 +12,7 @@ from driver import PROGRAMS, wait_until
 
 from forkwatch.evidence.accounts import account_for_hang
 from forkwatch.evidence.frames import native_name
+from forkwatch.evidence.stacks import Stack, shared_stack
 from forkwatch.model.evidence import Fork, Frame, Process, Rendezvous, Snapshot, Thread
 
 # program and arguments: the rule that fits (None where any rule would be wrong), and words that must appear
@@ -177,6 +178,14 @@ def test_a_signature_outlasts_a_new_private_helper():
 
     assert signature("backward", "fit") == signature("_run_engine", "backward", "fit")
     assert len({signature(name, "_loop", "fit") for name in ("backward", "_load", "_save", "__exit__")}) == 4
+
+
+@pytest.mark.parametrize("torn", range(3))
+def test_a_look_that_broke_off_does_not_hide_where_a_thread_loops(torn):
+    looks = [["select", "wait", "loop", "run"], ["close", "loop", "run"]]
+    looks.insert(torn, ["__exit__"])
+    stack = shared_stack([Stack(1, frames=[Frame("a.py", 1, name, "script") for name in look]) for look in looks])
+    assert [frame.function for frame in stack.frames] == ["loop", "run"]
 
 
 def test_rust_symbols_are_made_readable():

@@ -17,7 +17,7 @@ from forkwatch.model.evidence import Process, Snapshot, Thread
 MOST_PROCESSES = 600
 MOST_DUMPED = 48
 _MOST_NATIVE = 4
-_BUSY = 0.3
+_MOVING = 0.05  # of a core: on a crowded machine, a thread that spins may get no more
 
 
 @dataclass(frozen=True)
@@ -114,22 +114,12 @@ def _stacks_of(process: Process, camera: Camera, until: float) -> tuple[list[Sta
         found = stacks.python_stacks(process.pid, until)
     except NoStacks as problem:
         return [], str(problem)
-    # A busy thread is somewhere else each time. The frames that several looks share are where it loops.
-    for _ in range(5 if any(thread.cpu > _BUSY or thread.state == "R" for thread in process.threads) else 0):
+    looks = {stack.handle: [stack] for stack in found}
+    for _ in range(5 if any(thread.cpu > _MOVING or thread.state == "R" for thread in process.threads) else 0):
         with contextlib.suppress(NoStacks):
-            later = {stack.handle: stack.frames for stack in stacks.python_stacks(process.pid, until)}
-            for stack in found:
-                _keep_shared_frames(stack, [(frame.file, frame.function) for frame in later.get(stack.handle, ())])
-    return found, ""
-
-
-def _keep_shared_frames(stack: Stack, other: list[tuple[str, str]]) -> None:
-    mine = [(frame.file, frame.function) for frame in stack.frames]
-    shared = next(
-        (n for n, (a, b) in enumerate(zip(mine[::-1], other[::-1], strict=False)) if a != b), min(len(mine), len(other))
-    )
-    if shared:
-        stack.frames, stack.variables = stack.frames[-shared:], stack.variables[-shared:]
+            for stack in stacks.python_stacks(process.pid, until):
+                looks.get(stack.handle, []).append(stack)
+    return [stacks.shared_stack(looks[stack.handle]) for stack in found], ""
 
 
 def _attach(process: Process, found: list[Stack], camera: Camera, snapshot: Snapshot) -> dict[int, int]:

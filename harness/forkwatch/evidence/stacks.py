@@ -13,8 +13,10 @@ import subprocess
 import sysconfig
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 from forkwatch.evidence import procfs
@@ -101,6 +103,21 @@ def python_stacks(pid: int, until: float) -> list[Stack]:
         )
         for thread in threads
     ]
+
+
+def shared_stack(looks: list[Stack]) -> Stack:
+    """A busy thread is somewhere else each time. The outer frames that several looks share are where it loops.
+
+    A look at a running thread can break off part-way. It then ends in another frame than most do, and is left out.
+    """
+    paths = [[(frame.file, frame.function) for frame in reversed(look.frames)] for look in looks]
+    if not any(paths):
+        return looks[0]
+    root = mode(path[0] for path in paths if path)
+    whole = [(look, path) for look, path in zip(looks, paths, strict=True) if path[:1] == [root]]
+    levels = zip(*(path for _, path in whole), strict=False)
+    stack, shared = whole[0][0], len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
+    return replace(stack, frames=stack.frames[-shared:], variables=stack.variables[-shared:])
 
 
 def _entering(pid: int) -> list[str]:
