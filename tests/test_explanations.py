@@ -99,6 +99,23 @@ def test_the_audit_names_threads_handlers_and_the_call_site(forkwatch):
     assert fork["handlers"]["SIGTERM"][2] == "say_goodbye"
 
 
+def test_a_trial_has_the_audit_of_a_warm_up_that_is_still_running(forkwatch):
+    script = forkwatch.script("""
+        import os, signal, time
+        from forkwatch_probe import step
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        child = os.fork() or time.sleep(600)
+        if "FORKWATCH_AUDIT" in os.environ:
+            time.sleep(6)
+        else:
+            with step("wait", deadline=1.5):
+                os.waitpid(child, 0)
+    """)
+    forkwatch("run", script, "--trials=1", "--jobs=2", "--overlap", "--metric=hang_rate", status=1)
+    (account,) = accounts(forkwatch)
+    assert "SIGTERM" in account["snapshot"]["audit"][0]["handlers"]
+
+
 def test_errors_and_crashes_are_grouped_by_cause_and_frame(forkwatch):
     script = forkwatch.script("""
         import ctypes, os, forkwatch_probe

@@ -182,7 +182,9 @@ class Scheduler:
         group.launch()
         ticket.launched = time.monotonic()
         ticket.watch.on_change = self._workers.nudge
-        ticket.watch.audit = lambda: self._writer.run.audits.get(ticket.cell, [])
+        # A trial can reach its deadline before the warm-up beside it has been stored.
+        warm_ups = [other.watch for other in group.flying if (other.cell, other.number) == (ticket.cell, 0)]
+        ticket.watch.audit = lambda: warm_ups[0].forks if warm_ups else self._writer.run.audits.get(ticket.cell, [])
         self._flying[ticket] = group
         if len(self._flying) > 1 or self._building:
             for other in self._flying:

@@ -47,6 +47,7 @@ class Watch:
 
     on_change: Callable[[], None] = lambda: None
     audit: Callable[[], list[Fork]] = list  # the warm-up's, which may arrive while this trial runs
+    forks: list[Fork] = field(default_factory=list)  # its own, as they happen
     abandon: threading.Event = field(default_factory=threading.Event)
     activity: Activity = field(default_factory=Activity)
 
@@ -96,6 +97,7 @@ def run_trial(setting: Setting, job: Job, environment: Environment, number: int,
 def _run(setting: Setting, job: Job, environment: Environment, number: int, watch: Watch) -> Result:
     try:
         with setting.sandbox.scratch() as scratch, closing(Events(scratch / "events")) as events:
+            watch.forks = events.forks
             variables = trial_variables(job, environment, setting.caller, scratch, setting.probe, number)
             folder = variables["HOME"] if job.scenario.traits.private_home else setting.folder
             command = _command(job, environment, variables["PATH"])
