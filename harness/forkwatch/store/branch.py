@@ -18,7 +18,7 @@ _AUTHOR = {
 
 
 def _git(*arguments: str, **variables: str) -> bytes:
-    return run_git(*arguments, variables=os.environ | _AUTHOR | variables)
+    return run_git(*arguments, variables=os.environ | _AUTHOR | variables, seconds=600)
 
 
 def _tip(remote: str, branch: str) -> str | None:

@@ -5,18 +5,16 @@ from collections.abc import Mapping
 
 from forkwatch.model.errors import CannotMeasure
 
-_SECONDS = 600
-
 
 class GitFailed(CannotMeasure):
     pass
 
 
-def run_git(*arguments: str, variables: Mapping[str, str], script: str = "") -> bytes:
+def run_git(*arguments: str, variables: Mapping[str, str], seconds: float, script: str = "") -> bytes:
     """`variables` is git's whole environment, and `script` its standard input."""
     try:
         done = subprocess.run(
-            ["git", *arguments], input=script.encode(), env=variables, capture_output=True, timeout=_SECONDS
+            ["git", *arguments], input=script.encode(), env=variables, capture_output=True, timeout=seconds
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise GitFailed(f"this needs git, which did not run: {error}") from None

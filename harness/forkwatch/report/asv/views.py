@@ -163,7 +163,7 @@ def _write_json(path: Path, document: dict[str, Any]) -> None:
 def _git(repository: Path, *arguments: str, script: str = "") -> str:
     # Inside a git hook, GIT_DIR would aim all this at the user's own repository.
     variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    return run_git("-C", str(repository), *arguments, variables=variables, script=script).decode()
+    return run_git("-C", str(repository), *arguments, variables=variables, seconds=60, script=script).decode()
 
 
 def _write_repository(repository: Path, versions: list[str], regressions: set[str]) -> dict[str, tuple[str, int]]:
