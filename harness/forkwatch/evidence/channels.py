@@ -83,12 +83,6 @@ def read_channels(pid: int, sockets: dict[str, Channel]) -> list[Channel]:
 
 def locked_files_opened(pid: int, parent: int, held: Mapping[str, Channel]) -> list[Channel]:
     """The files among `held` that a process has opened for itself. One that it only inherited says nothing of it."""
-
-    def lock_id(owner: int, number: int) -> str | None:
-        with contextlib.suppress(OSError):
-            return f"lock:{os.stat(f'/proc/{owner}/fd/{number}').st_ino}"
-        return None
-
-    ids = {number: lock_id(pid, number) for number in procfs.numbers_in(f"/proc/{pid}/fd")[:_MOST_DESCRIPTORS]}
-    opened = {id for number, id in ids.items() if id and id in held and id != lock_id(parent, number)}
+    ids = {number: procfs.lock_id(pid, number) for number in procfs.numbers_in(f"/proc/{pid}/fd")[:_MOST_DESCRIPTORS]}
+    opened = {id for number, id in ids.items() if id in held and id != procfs.lock_id(parent, number)}
     return [Channel(id=id, mode="open", detail=held[id].detail) for id in sorted(opened)]

@@ -92,6 +92,14 @@ def link(path: str) -> str:
         return ""
 
 
+def lock_id(pid: int, descriptor: int) -> str:
+    """What a lock on the file behind a descriptor is called among a process's channels."""
+    try:
+        return f"lock:{os.stat(f'/proc/{pid}/fd/{descriptor}').st_ino}"
+    except OSError:
+        return ""
+
+
 def bytes_written(pid: int) -> int:
     return int(read(f"/proc/{pid}/io").partition("wchar: ")[2].partition("\n")[0] or 0)
 

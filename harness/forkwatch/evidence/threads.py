@@ -82,9 +82,8 @@ def _waited_on(pid: int, call: str, arguments: list[int]) -> tuple[str, ...]:
         return (f"pid:{child}",) if 0 < child < 2**31 else ()
     if call == "futex":
         return ("futex:private" if arguments[1] & _FUTEX_PRIVATE else "futex:shared", *["timed"] * bool(arguments[3]))
-    if call in ("flock", "fcntl"):
-        with contextlib.suppress(OSError):
-            return (f"lock:{os.stat(f'/proc/{pid}/fd/{arguments[0]}').st_ino}",)
+    if call in ("flock", "fcntl") and (lock := procfs.lock_id(pid, arguments[0])):
+        return (lock,)
     ends = (procfs.link(f"/proc/{pid}/fd/{number}") for number in _descriptors(pid, call, arguments))
     return tuple(dict.fromkeys(end for end in ends if end.startswith(("pipe:", "socket:"))))
 
