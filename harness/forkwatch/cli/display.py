@@ -17,7 +17,7 @@ from forkwatch.model.records import Cell, Pair
 from forkwatch.model.summary import Summary
 from forkwatch.model.words import plural
 from forkwatch.plan.groups import parse_shard
-from forkwatch.plan.values import parse_count, parse_duration
+from forkwatch.plan.values import parse_count, parse_duration, parse_gigabytes
 from forkwatch.report import phrases
 from forkwatch.report.terminal import Printer, plain_console
 from forkwatch.runner.listener import Listener, Progress
@@ -123,6 +123,7 @@ def conduct(arguments: argparse.Namespace, work: Callable[[Options], Summary]) -
         cluster=option(arguments, "cluster", str),
         gpus=option(arguments, "gpus", parse_count) or 0,
         listener=display,
+        disk_limit=option(arguments, "disk-limit", parse_gigabytes),
     )
     try:
         summary = concluded(work(options), strict=arguments.strict)
@@ -144,7 +145,9 @@ def conduct(arguments: argparse.Namespace, work: Callable[[Options], Summary]) -
     return summary, summary.status
 
 
-def build_only(blocks: list[Block]) -> int:
+def build_only(arguments: argparse.Namespace, blocks: list[Block]) -> int:
+    if arguments.disk_limit is not None:
+        raise BadInput("--build-only keeps every environment, and --disk-limit evicts them. Leave out one of the two.")
     display = Display(json=False)
     try:
         problems = build_environments(blocks, Options(listener=display))

@@ -27,5 +27,5 @@ def main(arguments: argparse.Namespace) -> int:
     if python := option(arguments, "python", lambda text: parse_python(text, Path())):
         blocks = [replace(block, python=block.python or (python,)) for block in blocks]
     if arguments.build_only:
-        return build_only(blocks)
+        return build_only(arguments, blocks)
     return conduct(arguments, partial(measure_blocks, "matrix", blocks))[1]

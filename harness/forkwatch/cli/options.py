@@ -32,6 +32,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--jobs", metavar="N", help="CPU slots (default: the cores); 1 means no overlap at all")
     group.add_argument("--budget", metavar="DURATION", help="end within this time, such as 10m")
     group.add_argument("--memory-limit", metavar="MB", help="stop a trial that uses more (default: half the memory)")
+    group.add_argument("--disk-limit", metavar="GB", help="the most that environments and their downloads may take up")
     group.add_argument("--seed", type=int, metavar="N", help="replay the order of trials, and the pauses of --shake")
     group.add_argument("--resume", action="store_true", help="finish the last unfinished run of this same command")
     group.add_argument("--allow-mps", action="store_true", help="let MPS scenarios run; they can wedge a GPU")

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import tomli_w
 
-from forkwatch.environments.cache import Cache
+from forkwatch.environments.cache import READY, Cache
+from forkwatch.environments.disk import check_limit, drop_downloads, make_room
 from forkwatch.environments.index import UvSettings
 from forkwatch.environments.interpreters import describe
 from forkwatch.environments.pip import uv_pip
@@ -19,9 +20,6 @@ from forkwatch.model.locks import locked_packages
 from forkwatch.model.planning import Environment
 from forkwatch.model.sources import Source
 from forkwatch.model.versions import version_order
-
-# Written last: a folder without it is a build that broke off.
-READY = "forkwatch-lock.txt"
 
 
 def _home(cache: Cache, resolution: Resolution) -> Path:
@@ -61,14 +59,18 @@ def build(cache: Cache, resolution: Resolution) -> Environment:
 def _install(cache: Cache, resolution: Resolution, home: Path) -> None:
     shutil.rmtree(home, ignore_errors=True)
     try:
+        make_room(cache, resolution)
         uv(cache, "venv", "--no-project", "--python", resolution.interpreter, home)
         if resolution.packages:
-            _install_packages(cache, resolution, home)
+            with cache.building(cache.root / "uv") if cache.limit else contextlib.nullcontext():
+                _install_packages(cache, resolution, home)
             _check_installed(resolution, home)
             _compile_bytecode(cache, home)
+        check_limit(cache)
         (home / READY).write_text(resolution.lock)
     except BaseException:
         shutil.rmtree(home, ignore_errors=True)
+        drop_downloads(cache)
         raise
 
 

@@ -19,6 +19,9 @@ from forkwatch.model.errors import CannotMeasure, Unavailable
 
 T = TypeVar("T")
 
+# Written last into an environment: a folder without it is a build that broke off.
+READY = "forkwatch-lock.txt"
+
 
 def is_writable(folder: Path) -> bool:
     with contextlib.suppress(OSError):
@@ -52,8 +55,10 @@ def digest(*parts: object) -> str:
 
 
 class Cache:
-    def __init__(self, root: Path | None = None) -> None:
+    def __init__(self, root: Path | None = None, limit: int | None = None) -> None:
         self.root = root or _default_root()
+        self.limit = limit  # bytes. With one, uv keeps its downloads under `root`, where they may be evicted
+        self.peak = 0  # the most that was found in use, if there is a limit
         self.cancelled = threading.Event()  # set to abandon every wait and every tool that is running
         self.locked_files: dict[tuple[str, str], dict[str, Any]] = {}  # by name and version, from this run's locks
         self._in_use: dict[Path, int] = {}
@@ -92,9 +97,10 @@ class Cache:
             fcntl.flock(self._in_use[folder], fcntl.LOCK_SH)
             os.utime(self._in_use[folder])
 
-    def release(self) -> None:
-        while self._in_use:
-            os.close(self._in_use.popitem()[1])
+    def release(self, kind: str | None = None) -> None:
+        """Gives up every folder that this run uses, or only those of one kind, such as "environments"."""
+        for folder in [folder for folder in self._in_use if kind in (None, folder.parent.name)]:
+            os.close(self._in_use.pop(folder))
 
     @contextlib.contextmanager
     def unused(self, folder: Path) -> Iterator[bool]:

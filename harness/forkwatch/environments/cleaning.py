@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from forkwatch.environments.building import READY
-from forkwatch.environments.cache import Cache
+from forkwatch.environments.cache import READY, Cache
 
 _KINDS = ("environments", "pythons", "wheels", "probe", "repositories")  # environments hold on to their Pythons
 

@@ -34,7 +34,7 @@ class Index:
 
     def releases(self, package: str, *, including: str | None = None) -> list[Release]:
         """Returns a package's releases, oldest first. A cached list of any age will do if it holds `including`."""
-        key = digest("releases", package, self.settings.key())
+        key = self._key(package)
         remembered = self._cache.recall(key, list[Release])
         is_fresh = self._cache.recall(key, list[Release], _FRESH_SECONDS)
         if remembered and (is_fresh or find_release(remembered, including)):
@@ -49,6 +49,14 @@ class Index:
             raise BadInput(f"the package index has no package called {package!r}. Check its spelling.")
         self._cache.remember(key, releases)
         return releases
+
+    def known_day(self, package: str, version: str) -> str | None:
+        """Returns the day of a release if the index has already given it. It is not worth asking for."""
+        release = find_release(self._cache.recall(self._key(package), list[Release]) or [], version)
+        return release.day if release else None
+
+    def _key(self, package: str) -> str:
+        return digest("releases", package, self.settings.key())
 
     def offered(
         self, package: str, specifier: str = "", as_of: str | None = None, *, pre: bool, local: str | None = None
@@ -93,6 +101,12 @@ def select(releases: list[Release], specifier: str = "", as_of: str | None = Non
         and not (release.yanked or version.is_postrelease or (version.is_prerelease and not pre))
         and not (as_of and release.day and release.day > as_of)
     ]
+
+
+def last_of_each_minor(releases: list[Release]) -> list[Release]:
+    """Returns the last patch of each minor release. `releases` must be in order, oldest first."""
+    versions = ((Version(release.version), release) for release in releases)
+    return list({(version.epoch, version.major, version.minor): release for version, release in versions}.values())
 
 
 def _group(package: str, files: list[File]) -> list[Release]:

@@ -65,7 +65,9 @@ def uv(cache: Cache, *arguments: object, seconds: float = 3600, **variables: str
     from uv import find_uv_bin
 
     settings = {"NO_COLOR": "1", "UV_NO_PROGRESS": "1", **UvSettings().variables(), **variables}
-    if "UV_CACHE_DIR" not in os.environ and not is_writable(cache_home() / "uv"):
+    if cache.limit:
+        settings |= {"UV_CACHE_DIR": str(cache.root / "uv"), "UV_LINK_MODE": "hardlink"}
+    elif "UV_CACHE_DIR" not in os.environ and not is_writable(cache_home() / "uv"):
         settings["UV_CACHE_DIR"] = str(cache.root / "uv")
     with tempfile.TemporaryDirectory(dir=cache.root) as scratch:
         # setuptools would leave these in a user's checkout, and pack what an earlier build had left in build/.

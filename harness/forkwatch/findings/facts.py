@@ -118,10 +118,16 @@ def compare_facts(run: Run, pair: Pair) -> list[Comparison]:
     return comparisons
 
 
-def pairs_wanted_for_facts(run: Run, pair: Pair) -> int:
+def pairs_wanted_for_facts(run: Run, pair: Pair, *, named_only: bool = False) -> int:
     """Returns how many more pairs the facts call for: to confirm a difference, or a gated fact that began to vary."""
     wanted = 0
     for comparison in (each for each in compare_facts(run, pair) if each.verdict == "undecided"):
+        if (
+            named_only
+            and comparison.metric not in pair.metrics
+            and not Metric.parse(comparison.metric).is_among(pair.gate)
+        ):
+            continue
         varying = sum(len(arm.fact.values) > 1 for arm in comparison.arms if arm.fact)
         began_to_vary = varying < 2 and Metric.parse(comparison.metric).is_among(pair.gate)
         wanted = max(wanted, comparison.more_pairs or int(began_to_vary))

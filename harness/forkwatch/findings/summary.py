@@ -7,6 +7,7 @@ from forkwatch.findings.cells import add_uncounted, fails, summarize_cell
 from forkwatch.findings.commands import again
 from forkwatch.findings.comparisons import compare_pair
 from forkwatch.findings.conclusion import concluded, status_of
+from forkwatch.findings.drift import is_drift
 from forkwatch.findings.ledger import about_records, with_ledger
 from forkwatch.findings.remedies import add_missing_costs, judge_remedy
 from forkwatch.model.axes import REMEDY, is_ordered
@@ -35,7 +36,9 @@ def summarize(
             continue
         comparisons = compare_pair(run, pair, interleaved=pair not in apart)
         summary.comparisons += comparisons
-        summary.findings += [_finding(run, pair, each, cells) for each in comparisons if each.verdict == "changed"]
+        for comparison in (each for each in comparisons if each.verdict == "changed"):
+            if not pair.drift or is_drift(run, pair, comparison):
+                summary.findings.append(_finding(run, pair, comparison, cells))
         summary.warnings += _stale_entries(summary, pair, comparisons)
     add_missing_costs(summary.remedies)
     summary.warnings += _stale_expectations(cells.values())
@@ -83,6 +86,7 @@ def _finding(run: Run, pair: Pair, comparison: Comparison, cells: dict[str, Cell
         arms=comparison.arms,
         alpha=comparison.alpha,
         again=again(first, second),
+        drift=pair.drift,
     )
     if is_ordered(pair.axis) and metric.kind != "fact":
         finding.kind = "regression" if worse else "improvement"
@@ -92,6 +96,10 @@ def _finding(run: Run, pair: Pair, comparison: Comparison, cells: dict[str, Cell
         counted = {trial.signature for trial in run.counted(suffering.id) if fails(trial, metric.name)}
         finding.symptoms = [symptom for symptom in symptoms if symptom.signature in counted]
     add_causes(run, finding)
+    if pair.drift:
+        finding.notes.append(
+            "This is drift: it built up over the releases in between, and no single step accounts for it."
+        )
     if first.lock in run.locks and second.lock in run.locks:
         finding.differences = lock_difference(run.locks[first.lock], run.locks[second.lock])
         finding.differences.pop(pair.axis, None)

@@ -82,6 +82,7 @@ class Block(Struct, frozen=True, kw_only=True):
     locks: tuple[str, ...] = ()  # two or more, as an axis, in place of `lock`
     extras: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
+    every: str | None = None  # "minor": of a range, only the last patch of each minor release
 
     def axes(self) -> dict[str, tuple[str, ...]]:
         """Returns the values of each axis that has any, with versions in their order."""

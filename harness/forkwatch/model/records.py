@@ -79,6 +79,8 @@ class Cell(Struct, kw_only=True):
     out_of_budget: bool = False  # the run's budget ended before it had all of its trials
     how: str | UnsetType = UNSET  # to apply the remedy that this cell tries
     purpose: str | UnsetType = UNSET  # of a cell that a search added, such as "confirming 1.7.0"
+    copy_of: str | UnsetType = UNSET  # the cell that this one measures again, where --disk-limit cut a chain
+    released: dict[str, str] = {}  # the day of its Python and of each chosen package, where the index gave one
 
     @property
     def label(self) -> str:
@@ -112,6 +114,7 @@ class Pair(Struct, kw_only=True, frozen=True):
     gate: tuple[str, ...] = ()
     signature: str | None = None
     fact_share: Annotated[float, Meta(ge=0, le=1)] = 0.0  # of `alpha`. With none, any difference in a fact is a change
+    drift: bool = False  # the two ends of an axis, whose neighbouring values are compared too
 
     def is_control(self, metric: str | None = None) -> bool:
         return any(entry.control and metric in (None, entry.metric) for entry in self.known)

@@ -125,6 +125,7 @@ class Finding(Struct, kw_only=True):
     causes: list[Cause] = []
     unexplained: float | None = None  # seconds of the difference that are in no cause; None if it was not profiled
     commit: BlamedCommit | None = None
+    drift: bool = False  # between the ends of an axis, and more than the findings between its neighbours account for
 
     @property
     def fails(self) -> bool:

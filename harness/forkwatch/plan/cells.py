@@ -48,6 +48,10 @@ def make_plan(blocks: Sequence[Block], seed: int = 0) -> Plan:
             for axis, other in _earlier_neighbours(block, axes, point):
                 first, second = by_point[tuple(other.values())], by_point[tuple(point.values())]
                 pairs.append(make_pair(block, first.cell, second.cell, axis))
+        for point in points:
+            for axis, other in _far_ends(block, axes, point):
+                first, second = by_point[tuple(other.values())], by_point[tuple(point.values())]
+                pairs += _as_drift(make_pair(block, first.cell, second.cell, axis))
     return Plan(tuple(jobs), share_alpha(pairs))
 
 
@@ -71,6 +75,25 @@ def _earlier_neighbours(
         position = values.index(point[axis])
         if position and (block.compare is None or axis in block.compare):
             yield axis, point | {axis: values[position - 1 if is_ordered(axis) else 0]}
+
+
+def _far_ends(
+    block: Block, axes: dict[str, tuple[str, ...]], point: dict[str, str]
+) -> Iterator[tuple[str, dict[str, str]]]:
+    """Yields the first point of each ordered axis that ends at this one, so that small steps cannot add up unseen."""
+    for axis, values in axes.items():
+        is_compared = block.compare is None or axis in block.compare
+        if is_compared and is_ordered(axis) and len(values) > 2 and point[axis] == values[-1]:
+            yield axis, point | {axis: values[0]}
+
+
+def _as_drift(pair: Pair) -> list[Pair]:
+    """Returns the pair without its facts, which cannot change by degrees, or no pair if it judges nothing else."""
+    metrics, gate = (
+        tuple(text for text in texts if Metric.parse(text).kind != "fact") for texts in (pair.metrics, pair.gate)
+    )
+    known = tuple(entry for entry in pair.known if not entry.control or entry.after != LATEST)
+    return [msgspec.structs.replace(pair, metrics=metrics, gate=gate, known=known, drift=True)] if metrics else []
 
 
 def known_between(block: Block, axis: str, before: str, after: str) -> tuple[Known, ...]:

@@ -54,6 +54,10 @@ def _network(value: object) -> str:
     return read_choice("network", as_text(value), ("loopback", "host"))
 
 
+def _every(value: object) -> str:
+    return read_choice("kind of release", as_text(value), ("minor",))
+
+
 def _compared_axes(value: object) -> tuple[str, ...]:
     return () if value in ([], "none") else tuple(map(readers.read_axis_name, read_list(value)))
 
@@ -89,6 +93,7 @@ SETTINGS = {
         "a package axis; `latest` and a path are versions; or a range, as 'ray>=2.4,<2.7'",
         repeats=True,
     ),
+    "every": Setting("every", _plain(_every), "minor", "of a range, only the last patch of each minor release"),
     "env": Setting("env", _plain(_variables), "NAME=VALUE", "a variable for every cell; it is stored", repeats=True),
     "vary-env": Setting("vary_env", _axes, "NAME=A,B", "a variable as an axis; it is stored", repeats=True),
     "param": Setting("params", _axes, "NAME=A,B", "a parameter of the scenario, as an axis", repeats=True),

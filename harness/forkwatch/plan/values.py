@@ -56,6 +56,14 @@ def parse_count(value: object) -> int:
     return int(text)
 
 
+def parse_gigabytes(value: object) -> int:
+    """Returns bytes."""
+    match = re.fullmatch(r"(\d{1,6}(?:\.\d*)?|\.\d+)\s*(?:gb?)?", str(value).strip().lower())
+    if not match or not (size := round(float(match[1]) * 1e9)):
+        raise BadInput(f"{value!r} is not a size. Give gigabytes above zero, such as 25 or 12.5.")
+    return size
+
+
 def parse_share(value: object) -> float:
     try:
         if 0 < (share := float(str(value))) < 1:

@@ -1,10 +1,11 @@
 """Carries out plans: resolves their environments, records their cells, and has the scheduler run their trials."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from forkwatch.environments.building import build, download_size, is_built
 from forkwatch.environments.cache import Cache
+from forkwatch.environments.disk import estimated_size
 from forkwatch.environments.resolution import Resolution
 from forkwatch.findings.rules import judges_times
 from forkwatch.findings.summary import summarize
@@ -12,10 +13,11 @@ from forkwatch.model.ledger import Question
 from forkwatch.model.metrics import Metric
 from forkwatch.model.planning import Environment, Job, Plan
 from forkwatch.model.run import Run
+from forkwatch.plan.stages import cut_to_fit, stages_of
 from forkwatch.runner.limits import Limits
 from forkwatch.runner.listener import Progress
 from forkwatch.runner.options import Options
-from forkwatch.runner.profiles import profile_arms
+from forkwatch.runner.profiles import lacks_profiles, profile_arms
 from forkwatch.runner.recorder import Recorder
 from forkwatch.runner.resolver import Resolver, describe_cells
 from forkwatch.runner.scheduler import Scheduler
@@ -24,6 +26,8 @@ from forkwatch.store.scrubbing import scrubbed_cell
 from forkwatch.trial.handles import TrialContext
 from forkwatch.trial.resources import usable_memory
 from forkwatch.trial.sandbox import Sandbox
+
+_PLANNED_SHARE = 0.9  # of the disk limit, since sizes are estimates
 
 
 class Executor:
@@ -54,18 +58,32 @@ class Executor:
         def decided(cells: list[str]) -> None:
             if show_findings:
                 part = summarize(self.run, self._recorder.seen_before, only=cells)
-                timed = {
-                    finding.cells for finding in part.findings if finding.arms[0].timing
-                }  # their causes come later
-                part.findings = [finding for finding in part.findings if finding.cells not in timed]
+                # A time's causes come later, and so may the steps that account for a drift.
+                later = {finding.cells for finding in part.findings if finding.arms[0].timing or finding.drift}
+                part.findings = [finding for finding in part.findings if finding.cells not in later]
                 self.listener.decided(part)
 
         if self._options.budget:
             plan = self._new_locks_first(plan)
-        if not self._scheduler.measure(plan, resolutions, decided):
-            self.limits.cut_short = True
-        if plan.pairs:
-            self._profile_time_findings(plan)
+        for stage in stages_of(plan, self._size, self._room) if self._cache.limit else [plan]:
+            if self._cache.limit:
+                self._cache.release("environments")
+            if not self._scheduler.measure(stage, resolutions, decided):
+                self.limits.cut_short = True
+            if stage.pairs:
+                self._profile_time_findings(stage)
+
+    def within_disk_limit(self, plan: Plan) -> Plan:
+        """Returns the plan with its chains of comparisons cut short enough for --disk-limit, if there is one."""
+        return cut_to_fit(plan, self._size, self._room) if self._cache.limit else plan
+
+    @property
+    def _room(self) -> float:
+        return _PLANNED_SHARE * (self._cache.limit or 0)
+
+    def _size(self, jobs: Iterable[Job]) -> int:
+        resolved = self._resolver.resolve(list(jobs)).values()
+        return estimated_size(result for result in resolved if isinstance(result, Resolution))
 
     def environment_of(self, job: Job) -> Environment:
         """Returns the environment of a cell that has been measured."""
@@ -78,7 +96,7 @@ class Executor:
         if self.limits.must_stop or not any(map(judges_times, plan.pairs)):
             return
         for finding in summarize(self.run, only=jobs).findings:
-            if finding.arms[0].timing:
+            if finding.arms[0].timing and lacks_profiles(self.run, finding):
                 step, arms = Metric.parse(finding.metric).name, [jobs[cell] for cell in finding.cells]
                 self.listener.progress(Progress(f"profiling {step} in {finding.scenario}, to see what changed"))
                 built = [(job, self.environment_of(job)) for job in arms]
@@ -90,7 +108,7 @@ class Executor:
         if self.limits.interrupted.is_set() and not self._recorder.has_written:
             raise KeyboardInterrupt
         resolutions = {id: result for id, result in resolved.items() if isinstance(result, Resolution)}
-        cells = describe_cells(plan.jobs, resolved, self._sandbox.isolation, cancelled=self._cache.cancelled.is_set())
+        cells = describe_cells(self._cache, plan.jobs, resolved, self._sandbox.isolation)
         distinct = {resolution.key: resolution for resolution in resolutions.values()}.values()
         if show_plan:
             missing = [resolution for resolution in distinct if not is_built(self._cache, resolution)]

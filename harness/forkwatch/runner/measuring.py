@@ -28,17 +28,21 @@ def measure_blocks(kind: str, blocks: Sequence[Block], options: Options) -> Summ
         raise BadInput("there is no block to measure. Add one to the matrix.")
     if options.gpus and not options.cluster:
         raise BadInput("--gpus is what to ask a cluster for. Add --cluster, or choose GPUs with CUDA_VISIBLE_DEVICES.")
+    if options.disk_limit and options.cluster:
+        raise BadInput("--disk-limit is for this machine's cache, which a cluster does not use. Leave it out.")
     if options.cluster:
         # The one import from a higher layer: this function is public, and has always honoured `cluster`.
         from forkwatch.cluster.driver import measure_on_cluster
 
         return measure_on_cluster(kind, blocks, options)
-    with open_session(kind, blocks, options) as session:
+    # The limit decides where chains of comparisons are cut, so only a run with the same one can be resumed.
+    with open_session(kind, blocks, options, options.disk_limit) as session:
         plan = make_plan([definite(session, block) for block in blocks], session.recorder.run.header.seed)
         if kind != "gate":  # a gate borrows a night's blocks for pairs of its own
             check_known(blocks, plan)
         if options.shard:
             plan = shard_of(plan, *options.shard)
+        plan = session.executor.within_disk_limit(plan)
         check_same_cells(session.recorder.run, plan)
         return measure_plan(session, plan, show=True)
 
@@ -46,6 +50,10 @@ def measure_blocks(kind: str, blocks: Sequence[Block], options: Options) -> Summ
 def measure_plan(session: Session, plan: Plan, *, show: bool) -> Summary:
     questions = questions_of_plan(plan, must_be_healthy=session.recorder.run.header.kind == "run")
     session.executor.measure(plan, questions, show_plan=show, show_findings=show)
+    if session.cache.peak:
+        session.options.listener.note(
+            f"Environments and their downloads took up at most {session.cache.peak / 1e9:.3g} GB."
+        )
     empty = [] if plan.jobs else [about_records("ok", "this shard has no cells")]
     return session.recorder.finish(session.recorder.conclude(summarize_session(session), empty))
 

@@ -21,3 +21,4 @@ class Options:
     gpus: int = 0
     allow_mps: bool = False
     listener: Listener = field(default_factory=Listener)
+    disk_limit: int | None = None  # bytes

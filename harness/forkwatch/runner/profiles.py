@@ -6,9 +6,11 @@ import msgspec
 
 from forkwatch.findings.causes import profiles_of
 from forkwatch.model.errors import Unavailable
-from forkwatch.model.metrics import TOTAL
+from forkwatch.model.metrics import TOTAL, Metric
 from forkwatch.model.planning import Environment, Job
 from forkwatch.model.profiles import Profile
+from forkwatch.model.run import Run
+from forkwatch.model.summary import Finding
 from forkwatch.runner.limits import Limits
 from forkwatch.store.writing import RunWriter
 from forkwatch.trial.execute import run_trial
@@ -17,6 +19,10 @@ from forkwatch.trial.handles import DeviceUnhealthy, Discarded, Skipped, TrialCo
 _FEWEST, _MOST = 3, 5
 _QUICK = 2.0  # seconds; a trial this short is profiled more often
 _MOST_UNHEALTHY = 2
+
+
+def lacks_profiles(run: Run, finding: Finding) -> bool:
+    return any(len(profiles_of(run, cell, Metric.parse(finding.metric).name)) < _FEWEST for cell in finding.cells)
 
 
 def profile_arms(

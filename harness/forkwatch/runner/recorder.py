@@ -58,9 +58,8 @@ def portable(block: Block) -> dict[str, Any]:
     # Fields that came after the first release count only when set, so that its runs can still be resumed.
     del fields["scenario"]["launcher"], fields["scenario"]["uv_settings"]  # the script's digest covers these
     fields["locks"] = [Path(lock).name for lock in block.locks]
-    return {
-        name: value for name, value in fields.items() if value or name not in ("expect", "locks", "extras", "groups")
-    }
+    later = ("expect", "locks", "extras", "groups", "every")
+    return {name: value for name, value in fields.items() if value or name not in later}
 
 
 class Recorder:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import msgspec
 
 from forkwatch.environments.cache import Cache
+from forkwatch.environments.python_history import python_day
+from forkwatch.environments.releases import Index
 from forkwatch.environments.resolution import Resolution
 from forkwatch.environments.resolving import resolve
 from forkwatch.model.axes import LOCK, PYTHON, is_ordered
@@ -15,6 +17,7 @@ from forkwatch.model.locks import lock_name
 from forkwatch.model.planning import Job, Recipe
 from forkwatch.model.records import Cell
 from forkwatch.model.run import Run
+from forkwatch.model.versions import split_python
 from forkwatch.plan.values import requirement_name
 from forkwatch.runner.listener import Progress
 from forkwatch.runner.options import Options
@@ -88,17 +91,23 @@ class Resolver:
             return Unavailable(f"cannot write to the cache: {error.strerror}")
 
 
-def describe_cells(
-    jobs: Sequence[Job], resolved: Mapping[str, Resolved], isolation: str, *, cancelled: bool
-) -> list[Cell]:
+def describe_cells(cache: Cache, jobs: Sequence[Job], resolved: Mapping[str, Resolved], isolation: str) -> list[Cell]:
     """Returns each job's cell with its exact versions, or with the status that says why it cannot run."""
-    cells = [_described(job, resolved[job.cell.id], isolation, cancelled) for job in jobs]
+    cells = [_described(job, resolved[job.cell.id], isolation, cache.cancelled.is_set()) for job in jobs]
     pythons = {job.recipe.python: cell.python for job, cell in zip(jobs, cells, strict=True) if cell.lock}
     for job, cell in zip(jobs, cells, strict=True):
+        cell.released = _release_days(Index(cache, job.recipe.uv_settings), cell)
         # A cell that cannot run is listed beside those that can, under 3.9.18 rather than 3.9.
         if not cell.lock and PYTHON in cell.at and (python := pythons.get(job.recipe.python)):
             cell.at = cell.at | {PYTHON: python}
     return cells
+
+
+def _release_days(index: Index, cell: Cell) -> dict[str, str]:
+    days = {name: index.known_day(name, version) for name, version in cell.packages.items()}
+    if cell.python:
+        days[PYTHON] = python_day(split_python(cell.python)[0])
+    return {name: day for name, day in days.items() if day}
 
 
 def _described(job: Job, result: Resolved, isolation: str, cancelled: bool) -> Cell:

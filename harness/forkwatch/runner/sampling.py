@@ -12,7 +12,7 @@ from typing import NamedTuple
 from forkwatch.findings import rules
 from forkwatch.findings.cells import fails
 from forkwatch.findings.facts import pairs_wanted_for_facts
-from forkwatch.model.metrics import FAILURE_RATE, names_a_step
+from forkwatch.model.metrics import FAILURE_RATE, HANG_RATE, names_a_step
 from forkwatch.model.planning import Job, Plan
 from forkwatch.model.records import Outcome, Pair, Trial
 from forkwatch.model.run import Run
@@ -121,7 +121,11 @@ def _pair_needs_trials(
     if max(issued[cell] for cell in pair.cells) >= _MOST_FOR_FACTS:
         return False
     flying = max(sum(trial.request.cell == cell for trial in in_flight) for cell in pair.cells)
-    return pairs_wanted_for_facts(run, pair) > flying
+    # An arm that hangs rarely records its facts, so confirming one that nobody named would take many deadlines.
+    hangs_changed = (
+        HANG_RATE in pair.metrics and rules.rate_verdict(pair, HANG_RATE, *map(run.counted, pair.cells)) == "changed"
+    )
+    return pairs_wanted_for_facts(run, pair, named_only=hangs_changed) > flying
 
 
 def may_have_enough(plan: Plan, run: Run, in_flight: Sequence[InFlight]) -> bool:

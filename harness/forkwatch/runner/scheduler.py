@@ -92,9 +92,11 @@ class Scheduler:
         self._writer.add_cell(msgspec.structs.replace(cell, status=status, reason=reason))
 
     def _queue_builds(self, resolutions: dict[str, Resolution]) -> None:
+        self._environments.clear()  # some may have been evicted
         needed: dict[str, tuple[Resolution, list[Job]]] = {}
-        for job in self._open_jobs():
-            if job.cell.id in resolutions and job.cell.id not in self._environments:
+        # A resumed run needs no environment for the groups that it had finished.
+        for job in (job for queue in self._queues if not queue.is_finished() for job in queue.plan.jobs):
+            if job.cell.id in resolutions:
                 needed.setdefault(resolutions[job.cell.id].key, (resolutions[job.cell.id], []))[1].append(job)
         for resolution, users in needed.values():
             if is_built(self._cache, resolution):

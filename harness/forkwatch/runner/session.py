@@ -38,7 +38,7 @@ def open_session(kind: str, blocks: Sequence[Block], options: Options, request: 
     """Yields the parts of a new or resumed run. Only a run with equal blocks and an equal `request` is resumed."""
     if not options.dry_run:
         check_writable(options.results)
-    cache, limits = Cache(), Limits.of(options)
+    cache, limits = Cache(limit=options.disk_limit), Limits.of(options)
     recorder = Recorder(new_header(kind, blocks, request, options, limits.slots), options, _given_values(blocks))
     with contextlib.ExitStack() as exits:
         exits.callback(cache.release)

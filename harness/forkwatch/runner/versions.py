@@ -10,7 +10,7 @@ from forkwatch.environments.cache import Cache
 from forkwatch.environments.dating import newest_pin_day, pinned_releases, today
 from forkwatch.environments.interpreters import active_interpreter, installed_interpreter
 from forkwatch.environments.python_history import established_pythons, python_releases
-from forkwatch.environments.releases import Index
+from forkwatch.environments.releases import Index, last_of_each_minor
 from forkwatch.model.errors import BadInput, Unavailable
 from forkwatch.model.planning import Block, LockFile
 from forkwatch.model.sources import Source, is_path
@@ -39,7 +39,8 @@ def _versions(index: Index, block: Block, package: str, text: str) -> list[str]:
     if (block.as_of or today()) < today() and not any(release.day for release in releases):
         raise BadInput(f"the index gives no upload times for {package}, so --as-of cannot work. Name exact versions.")
     specifier = text if source.kind == "range" else ""
-    chosen = [release.version for release in index.offered(package, specifier, block.as_of, pre=block.pre)]
+    offered = index.offered(package, specifier, block.as_of, pre=block.pre)
+    chosen = [release.version for release in (last_of_each_minor(offered) if block.every else offered)]
     if not chosen:
         when = f" by {block.as_of}" if block.as_of else ""
         span = f"Its releases run from {releases[0].version} to {releases[-1].version}."

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from forkwatch.environments.cache import Cache
 from forkwatch.environments.python_history import published_pythons
-from forkwatch.environments.releases import Index, Release, find_release, no_such_release, select
+from forkwatch.environments.releases import Index, Release, find_release, last_of_each_minor, no_such_release, select
 from forkwatch.environments.resolution import Resolution
 from forkwatch.model.axes import PYTHON
 from forkwatch.model.errors import BadInput, CannotMeasure
@@ -46,6 +46,8 @@ def _releases_between(cache: Cache, block: Block, package: str, first: str, last
             raise BadInput(no_such_release(package, text, published))
         ends.append(release.version if "+" in first + text else release.version.partition("+")[0])
     low, high = map(Version, ends)
+    if block.every:
+        offered = last_of_each_minor([release for release in offered if Version(release.version) <= high])
     if low >= high:
         order = (
             "are the same release" if low == high else f"are reversed. Give the older one first: {ends[1]} {ends[0]}"

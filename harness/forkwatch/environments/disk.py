@@ -1,0 +1,112 @@
+"""Keeps the cache within --disk-limit, by evicting the environments that were used longest ago.
+
+Environments are hard links to the packages that uv has unpacked, so a package that several hold is counted once.
+"""
+
+import contextlib
+import shutil
+import subprocess
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from forkwatch.environments.cache import READY, Cache
+from forkwatch.environments.resolution import Resolution
+from forkwatch.model.errors import Unavailable
+
+# Unpacked and compiled, large wheels of binaries about double. Small ones, which are mostly Python, grow fivefold.
+_GROWTH, _SMALL_GROWTH, _SMALL = 2, 5, 30_000_000
+_LEAST_GROWTH = 1.7
+_BYTECODE = 0.06  # of the unpacked size. Wheels are shared between Pythons, and their bytecode is not
+
+
+def _unpacked(wheel: int) -> int:
+    return _SMALL_GROWTH * min(wheel, _SMALL) + _GROWTH * max(0, wheel - _SMALL)
+
+
+def estimated_size(resolutions: Iterable[Resolution]) -> int:
+    """Returns the bytes that these environments should take up together."""
+    wheels = {(name, each.packages[name], size) for each in resolutions for name, size in each.sizes.items()}
+    return sum(_unpacked(size) for _, _, size in wheels)
+
+
+def used(cache: Cache) -> int:
+    # du counts each hard-linked file once. It complains of files that vanish under it, and still gives the total.
+    total = subprocess.run(["du", "-sk", cache.root], capture_output=True, text=True, timeout=600).stdout
+    return 1024 * int(total.split()[0])
+
+
+def _downloads(cache: Cache) -> dict[Path, Path]:
+    """Returns the METADATA file of each package that uv has unpacked, by the package's folder."""
+    return {file.parents[1]: file for file in cache.root.glob("uv/archive-*/*/*.dist-info/METADATA")}
+
+
+def _package(metadata: Path) -> tuple[str, str]:
+    name, _, version = metadata.parent.stem.partition("-")
+    return canonicalize_name(name), version
+
+
+def drop_downloads(cache: Cache, keep: Mapping[str, str] | None = None) -> None:
+    """Removes the unpacked packages that no environment links to. uv downloads one again if it is asked for.
+
+    `uv cache clean` cannot do this: it removes every version of a package, or none.
+    """
+    if not cache.limit:
+        return
+    with cache.building(cache.root / "uv"):  # another run may be about to link to what it has just unpacked
+        for folder, metadata in _downloads(cache).items():
+            with contextlib.suppress(OSError):
+                if metadata.stat().st_nlink == 1 and _package(metadata) not in (keep or {}).items():
+                    shutil.rmtree(folder)
+
+
+def _evict_one(cache: Cache) -> bool:
+    markers = sorted(cache.folder("environments").glob("*.use"), key=lambda marker: marker.stat().st_mtime)
+    for home in (marker.with_suffix("") for marker in markers):
+        with cache.unused(home) as unused:
+            if unused and home.is_dir():
+                (home / READY).unlink(missing_ok=True)  # first, so that half a folder never looks whole
+                shutil.rmtree(home, ignore_errors=True)
+                return not home.exists()
+    return False
+
+
+def _evict_until(cache: Cache, most: float, keep: Mapping[str, str]) -> int:
+    """Evicts until at most `most` bytes are in use, or nothing more can go. Returns the bytes in use."""
+    if (size := used(cache)) <= most:
+        return size
+    drop_downloads(cache, keep)
+    while (size := used(cache)) > most and _evict_one(cache):
+        drop_downloads(cache, keep)
+    return size
+
+
+def make_room(cache: Cache, resolution: Resolution) -> None:
+    """Evicts enough for an environment to be built, and refuses one whose downloads alone cannot fit."""
+    if not cache.limit:
+        return
+    held = set(map(_package, _downloads(cache).values()))
+    new = [size for name, size in resolution.sizes.items() if (name, resolution.packages[name]) not in held]
+    # One version has a wheel for each Python, so a large package may be downloaded again although it is held.
+    room = max(sum(map(_unpacked, new)), _unpacked(max(resolution.sizes.values(), default=0)))
+    room += round(_BYTECODE * estimated_size([resolution]))
+    size = _evict_until(cache, cache.limit - room, resolution.packages)
+    if size + _LEAST_GROWTH * sum(new) > cache.limit:
+        raise _too_large(cache, size + sum(map(_unpacked, new)))
+
+
+def check_limit(cache: Cache) -> None:
+    """Evicts what the estimate did not allow for, and raises Unavailable if what is in use cannot fit."""
+    if cache.limit:
+        cache.peak = max(cache.peak, size := used(cache))
+        if size > cache.limit and (size := _evict_until(cache, cache.limit, {})) > cache.limit:
+            raise _too_large(cache, size)
+
+
+def _too_large(cache: Cache, size: float) -> Unavailable:
+    assert cache.limit
+    return Unavailable(
+        f"it needs about {size / 1e9:.3g} GB with the environments that it is measured beside, and --disk-limit is "
+        f"{cache.limit / 1e9:g} GB. Raise the limit"
+    )

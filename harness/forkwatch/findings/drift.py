@@ -1,0 +1,46 @@
+"""Decides whether a change between the ends of an axis is news, or only repeats the changes between its neighbours."""
+
+import math
+from statistics import median
+
+from forkwatch.findings.cells import times_of
+from forkwatch.findings.comparisons import compare_pair
+from forkwatch.model.metrics import Metric
+from forkwatch.model.records import Cell, Pair
+from forkwatch.model.run import Run
+from forkwatch.model.summary import Comparison
+from forkwatch.stats.latency import judge_times
+
+
+def _line(cell: Cell, axis: str) -> object:
+    """Returns what the cells along one axis have in common."""
+    return cell.block, {name: value for name, value in cell.at.items() if name != axis}
+
+
+def changed_steps(run: Run, ends: Pair, metric: str) -> list[Comparison]:
+    """Returns the comparisons of neighbours between these ends that found a change in the metric."""
+    line = _line(run.cells[ends.cells[0]], ends.axis)
+    steps = [
+        pair
+        for pair in run.pairs
+        if pair.axis == ends.axis and not pair.drift and _line(run.cells[pair.cells[0]], pair.axis) == line
+    ]
+    comparisons = (comparison for pair in steps for comparison in compare_pair(run, pair))
+    return [each for each in comparisons if each.metric == metric and each.verdict == "changed"]
+
+
+def is_drift(run: Run, ends: Pair, comparison: Comparison) -> bool:
+    """Returns whether the ends still differ, in the same direction, once the changed steps are allowed for."""
+    if comparison.control or not (steps := changed_steps(run, ends, comparison.metric)):
+        return True
+    if (metric := Metric.parse(comparison.metric)).kind != "step" or not comparison.alpha:
+        return False
+    first, last = (times_of(run.counted(cell), metric.name, alone=True) for cell in ends.cells)
+    expected = [seconds * math.prod(map(_ratio, steps)) for seconds in first]
+    same_direction = (median(last) > median(expected)) == (median(last) > median(first))
+    return same_direction and judge_times(expected, last, comparison.alpha) == "changed"
+
+
+def _ratio(step: Comparison) -> float:
+    before, after = (arm.timing for arm in step.arms)
+    return after.median / before.median if before and after and before.median else 1.0
