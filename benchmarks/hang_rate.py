@@ -1,8 +1,9 @@
-"""How often a trial misses its deadline."""
+"""How often a trial misses its deadline, and how often it fails."""
 
-from forkwatch.model.metrics import HANGS
+from forkwatch.model.metrics import FAILURES, HANGS
 from forkwatch.runner.suites import track
 
 from . import ROOT
 
 track_hangs = track(HANGS, ROOT, "lightning_in_ray", "pool_in_ray")
+track_failures = track(FAILURES, ROOT, "lightning_in_ray", "pool_in_ray")

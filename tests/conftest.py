@@ -1,10 +1,12 @@
 import os
+import shutil
 import sys
 
 import pytest
-from driver import Driver, wait_until
+from driver import ROOT, Driver, wait_until
 from hypothesis import settings
 from package_index import Index
+from playwright.sync_api import sync_playwright
 
 from forkwatch.trial.sandbox import Sandbox
 
@@ -69,3 +71,26 @@ def real(tmp_path, namespaces):
     driver.variables |= {k: v for k, v in os.environ.items() if k.startswith(("UV_", "PIP_"))}
     yield driver
     driver.end_everything()
+
+
+@pytest.fixture
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("no Chromium is installed")
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=program, timeout=120_000)
+        context = chromium.new_context(offline=True, permissions=["clipboard-read", "clipboard-write"])
+        page, problems = context.new_page(), []
+        page.on("console", lambda message: problems.append(message.text) if message.type == "error" else None)
+        page.on("pageerror", lambda error: problems.append(str(error)))
+        page.on("dialog", lambda dialog: (problems.append("a script ran"), dialog.dismiss()))
+        page.on("request", lambda r: None if r.url.startswith(("file:", "data:", "blob:")) else problems.append(r.url))
+        yield page
+        chromium.close()
+    assert not problems
+
+
+@pytest.fixture
+def committed(forkwatch):
+    shutil.copytree(ROOT / "results", forkwatch.folder / "results")
+    return forkwatch.folder / "results"

@@ -1,6 +1,7 @@
 """Stock asv, from a project's root."""
 
 import re
+import shlex
 import shutil
 import sys
 
@@ -12,10 +13,10 @@ from driver import PYTHON, ROOT
 def asv(forkwatch):
     shutil.copy(ROOT / "asv.conf.json", forkwatch.folder)
 
-    def run(*words):
+    def run(*words, status=0):
         done = forkwatch.execute([sys.executable, "-m", "asv", *words], env={"HOME": str(forkwatch.folder)})
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stderr if status else done.stdout
 
     return run
 
@@ -25,7 +26,11 @@ def test_the_committed_results_show_the_lightning_hang(forkwatch, asv):
         shutil.copytree(ROOT / name, forkwatch.folder / name)
     shutil.copytree(ROOT / "locks", forkwatch.folder / "locks")
     shutil.copy(ROOT / "forkwatch.toml", forkwatch.folder)
-    assert re.search(r"\| \+ .*hang_rate.track_hangs\('lightning_in_ray'\)", asv("compare", "1.6.5", "1.7.0"))
+    table = asv("compare", "1.6.5", "1.7.0")
+    assert re.search(r"\| \+ .*hang_rate.track_hangs\('lightning_in_ray'\)", table)
+    rows = [line.split("|") for line in table.splitlines() if ".track_" in line]
+    assert sum("n/a" in row[2] + row[3] for row in rows) <= len(rows) / 5
+    assert not re.search(r"±0[a-z]* ", table)
     assert re.search(r"\| - .*track_hangs", asv("compare", "2.4.0", "2.9.0", "--config", ".asv/ray/asv.conf.json"))
     assert "hang_rate.track_hangs" in asv("show", "1.7.0")
     asv("check")
@@ -45,7 +50,12 @@ def test_asv_run_measures_a_hang_as_a_rate_and_stores_its_trials(forkwatch, asv,
     suite = (ROOT / "benchmarks/hang_rate.py").read_text()
     forkwatch.script(re.sub(r'ROOT, ".*\)', "ROOT)", suite), "benchmarks/hang_rate.py")
     asv("machine", "--yes")
-    assert re.search(r"demo 1.1 +0\S* *\n.*demo 1.2 +1", asv("run"))
-    assert len(forkwatch.stored("trials.jsonl")) == 14
+    assert re.search(r"script.py .*demo 1.1 +0\S* *\n.*demo 1.2 +1", output := asv("run"))
+    assert "hang_rate.track_failures" in output
+    assert len(forkwatch.stored("trials.jsonl")) == 14  # two benchmarks, and each cell once
     asv("check")  # any command from the root writes the other axes' configurations
     assert re.search(r"\| \+ .*track_hangs", asv("compare", "1.1", "1.2", "--config", ".asv/demo/asv.conf.json"))
+    for words in (["continuous", "1.1", "1.2"], ["run", "1.1..1.2"]):
+        command = asv(*words, "--config", ".asv/demo/asv.conf.json", status=1).splitlines()[-1]
+        planned = forkwatch.json(*shlex.split(command)[1:], "--dry-run")
+        assert [cell["at"]["demo"] for cell in planned["cells"]] == ["1.1", "1.2"]

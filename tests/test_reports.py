@@ -4,12 +4,10 @@ import csv
 import io
 import json
 import os
-import shutil
 from xml.etree import ElementTree
 
 import pytest
 from driver import ROOT
-from playwright.sync_api import sync_playwright
 
 import forkwatch as package
 from forkwatch.findings.summary import summary_of
@@ -17,28 +15,6 @@ from forkwatch.report.formats import as_markdown
 from forkwatch.store.history import read_history
 
 HOSTILE = "=1+1<script>alert(1)</script>\x1b[31m\x07|```"
-
-
-@pytest.fixture
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("no Chromium is installed")
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=program, timeout=120_000)
-        page, problems = chromium.new_context(offline=True).new_page(), []
-        page.on("console", lambda message: problems.append(message.text) if message.type == "error" else None)
-        page.on("pageerror", lambda error: problems.append(str(error)))
-        page.on("dialog", lambda dialog: (problems.append("a script ran"), dialog.dismiss()))
-        page.on("request", lambda r: None if r.url.startswith(("file:", "data:", "blob:")) else problems.append(r.url))
-        yield page
-        chromium.close()
-    assert not problems
-
-
-@pytest.fixture
-def committed(forkwatch):
-    shutil.copytree(ROOT / "results", forkwatch.folder / "results")
-    return forkwatch.folder / "results"
 
 
 def test_from_the_front_page_to_the_childs_stack(forkwatch, committed, browser):
@@ -63,7 +39,13 @@ def test_the_asv_site_works_offline_and_shows_the_regression(forkwatch, committe
     browser.goto((forkwatch.folder / "site/index.html").as_uri())
     browser.get_by_role("link", name="pytorch-lightning", exact=True).click()
     browser.get_by_role("link", name="Regressions").click()
-    assert "1.7.0" in browser.locator("#regressions-body tr", has_text="track_hangs").first.inner_text()
+    row = browser.locator("#regressions-body tr", has_text="track_hangs").filter(has_text="1.7.0").first
+    assert "2022-08-02" in row.inner_text()
+    assert "up from 0" in row.inner_text()
+    tile = forkwatch.folder / "site/asv/pytorch-lightning/graphs/summary/hang_rate.track_hangs.json"
+    assert min(rates := [rate for _, rate in json.loads(tile.read_text())]) == 0 < max(rates)
+    row.get_by_role("link", name="1.7.0", exact=True).click()
+    assert "pytorch-lightning==1.7.0" in browser.locator("output").inner_text()
 
 
 def test_a_scripts_words_stay_words(forkwatch, browser):

@@ -26,24 +26,15 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - name: Allow the user namespaces that contain trials
-        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
-      - uses: actions/cache/restore@v4
-        with:
-          path: ~/.cache/forkwatch
-          key: forkwatch-${{ github.run_id }}
-          restore-keys: forkwatch-
+      - name: Allow the user namespaces that contain trials, and let py-spy read their processes
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0 kernel.yama.ptrace_scope=0
       - run: pip install nox
       - run: nox -s sync -- pull
+      # A runner promises 14 GB. Environments are not cached: one with torch takes 6 GB, and the whole cache holds 10.
       - id: nightly
-        run: nox -s nightly -- --budget 150m
+        run: nox -s nightly -- --budget 150m --disk-limit 13
         continue-on-error: true
-      - run: nox -s clean -- --older-than 72h
-      - uses: actions/cache/save@v4
-        with:
-          path: ~/.cache/forkwatch
-          key: forkwatch-${{ github.run_id }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: results
           path: results
@@ -60,7 +51,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           name: results
           path: results
@@ -69,7 +60,7 @@ jobs:
       - run: nox -s sync -- pull
       - run: nox -s report
       - run: cat site/summary.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-pages-artifact@v4
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: site
 
@@ -85,7 +76,7 @@ jobs:
       url: ${{ steps.pages.outputs.page_url }}
     steps:
       - id: pages
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5
 
   verdict:
     needs: [measure, publish]

@@ -27,7 +27,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-      - name: Allow the user namespaces that contain trials
-        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+      - name: Allow the user namespaces that contain trials, and let py-spy read their processes
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0 kernel.yama.ptrace_scope=0
       - run: pip install nox
       - run: nox -s lint tests

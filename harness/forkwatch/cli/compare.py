@@ -12,7 +12,7 @@ from forkwatch.findings.summary import summary_of
 from forkwatch.model.errors import BadInput
 from forkwatch.model.planning import Block
 from forkwatch.model.summary import Summary
-from forkwatch.plan.matrix import find_matrix_file, read_matrix, read_tables
+from forkwatch.plan.matrix import find_matrix_file, read_all_blocks
 from forkwatch.plan.values import package_name
 from forkwatch.store.history import runs_by_machine
 from forkwatch.store.machine import this_machine
@@ -30,8 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    file = find_matrix_file(arguments.file)
-    blocks = [block for name in read_tables(file) for block in read_matrix(file, name)]
+    blocks = read_all_blocks(find_matrix_file(arguments.file))
     summary = _compare(arguments.results, arguments.first, arguments.second, blocks, arguments.machine)
     return print_summary(summary, arguments.format, strict=arguments.strict)
 

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="PATH", help="the checkout or wheel")
     parser.add_argument("scenario", nargs="?", metavar="SCENARIO", help="default: the nightly blocks that follow it")
     parser.add_argument("--against", default="latest", metavar="VERSION", help="the release to compare with")
-    add_block_options(parser, without=("compare",))
+    add_block_options(parser, without=("compare", "every"))
     add_run_options(parser)
 
 

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("scenario", metavar="SCENARIO", help="a built-in name, or the path of any script")
     parser.add_argument("good", metavar="GOOD", help="a stored lock, requirements.txt, uv.lock or pylock.toml")
     parser.add_argument("bad", metavar="BAD", help="likewise")
-    add_search_options(parser, without=("lock",))
+    add_search_options(parser, without=("lock", "every"))
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from forkwatch.cli.options import add_results_option
+from forkwatch.model.errors import BadInput, CannotMeasure
 from forkwatch.model.words import plural
 
 
@@ -15,8 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _asv_scripts() -> Path:
-    from forkwatch.model.errors import CannotMeasure
-
     if sys.platform == "win32":
         raise CannotMeasure("its scripts are fetched only on Linux and macOS.")
     from forkwatch.environments.web_scripts import fetch_scripts
@@ -26,10 +25,17 @@ def _asv_scripts() -> Path:
 
 
 def main(arguments: argparse.Namespace) -> int:
+    from forkwatch.plan.matrix import find_matrix_file, read_all_blocks
     from forkwatch.report.phrases import visible
     from forkwatch.report.site.building import build_site
 
-    history, asv_problem = build_site(arguments.results, arguments.output, None if arguments.no_asv else _asv_scripts)
+    try:
+        blocks = read_all_blocks(find_matrix_file())
+    except BadInput as error:
+        print(f"The matrix file's known regressions are not used: {visible(error)}", file=sys.stderr)
+        blocks = []
+    scripts = None if arguments.no_asv else _asv_scripts
+    history, asv_problem = build_site(arguments.results, arguments.output, scripts, blocks)
     for problem in history.damaged:
         print(f"Left out: {visible(problem)}", file=sys.stderr)
     for gap in history.gaps:

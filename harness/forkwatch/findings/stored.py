@@ -80,7 +80,7 @@ def compare_versions(runs: Sequence[Run], ends: tuple[str, str], axis: str | Non
 
 def _own_cells(run: Run) -> list[_Side]:
     """Returns the cells that a run is about, without a night's older locks and the cells of its searches."""
-    cells = [cell for cell in run.cells.values() if cell.role is None]
+    cells = [cell for cell in run.cells.values() if cell.role is None and not cell.copy_of]
     return [_Side(run, cell) for cell in cells if not (cell.purpose and run.header.kind == "nightly")]
 
 
@@ -183,7 +183,7 @@ def _pair_for(match: _Match, first: Cell, second: Cell, blocks: Sequence[Block],
 def _other_differences(match: _Match) -> Iterator[str]:
     """Yields what else sets two sides apart, and may be the real cause of a finding."""
     (first, before), (second, after) = match.first, match.second
-    if first.header.machine.name != second.header.machine.name:
+    if (first.header.machine.name, first.header.machine.cpu) != (second.header.machine.name, second.header.machine.cpu):
         yield "the two sides were measured on different machines, and that alone can move a race"
     if before.script and after.script and before.script != after.script:
         yield f"the script of {after.scenario} was edited between the two runs, so a difference may be the edit's"

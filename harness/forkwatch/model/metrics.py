@@ -1,6 +1,7 @@
 """What is measured, and what it is called in JSON, in the terminal and in asv."""
 
 import functools
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -83,6 +84,11 @@ class Benchmark(NamedTuple):
     scenarios: tuple[str, ...] = ()
 
 
+def step_benchmark(step: str, *scenarios: str) -> Benchmark:
+    name = f"steps.track_{re.sub(r'[^A-Za-z0-9]', '_', step)[:60]}"
+    return Benchmark(name, f"Step {step}", "seconds", str(Metric("step", step)), scenarios)
+
+
 HANGS = Benchmark("hang_rate.track_hangs", "Hang rate", "hangs per trial", HANG_RATE)
 FAILURES = Benchmark("hang_rate.track_failures", "Failure rate", "failures per trial", FAILURE_RATE)
 PROBE = Benchmark("device_probe.track_probe", "Device-probe latency", "seconds", "step:probe", ("device_probe",))
@@ -90,3 +96,5 @@ IMPORT = Benchmark("device_probe.track_import", "Import time", "seconds", "step:
 INIT = Benchmark("process_group.track_init", "Process-group init time", "seconds", "step:init", ("process_group",))
 POISONS = Benchmark("fork_safety.track_poisons_fork", "Poisons fork", "1 if it does", "fact:poisons_fork")
 BENCHMARKS = (HANGS, FAILURES, PROBE, IMPORT, INIT, POISONS)
+# The variable that names a folder where the benchmarks of one asv command share the cells that they have measured.
+SUITE_FOLDER = "FORKWATCH_ASV_FOLDER"

@@ -80,6 +80,7 @@ class Cell(Struct, kw_only=True):
     how: str | UnsetType = UNSET  # to apply the remedy that this cell tries
     purpose: str | UnsetType = UNSET  # of a cell that a search added, such as "confirming 1.7.0"
     copy_of: str | UnsetType = UNSET  # the cell that this one measures again, where --disk-limit cut a chain
+    gpus: int | None = None  # how many the machine had
     released: dict[str, str] = {}  # the day of its Python and of each chosen package, where the index gave one
 
     @property

@@ -72,6 +72,11 @@ class CellResult(Cell, kw_only=True):
     uncounted_failures: list[Symptom] = []
     discarded: dict[str, int] = {}  # by reason
 
+    @property
+    def could_hang(self) -> bool:
+        """Whether any trial got far enough for the hang rate to mean something."""
+        return self.failure_rate.count < self.trials
+
 
 class Arm(Struct, frozen=True, omit_defaults=True):
     """One side of a comparison. Which field is set follows from the metric."""

@@ -17,3 +17,7 @@ def signal_name(number: int) -> str:
 def ending(code: int) -> str:
     """Returns how a process ended, given its exit status or minus its signal."""
     return f"was killed by {signal_name(-code)}" if code < 0 else f"exited with {code}"
+
+
+def gpu_words(count: int | None) -> str:
+    return plural(count, "GPU") if count else "no GPU"

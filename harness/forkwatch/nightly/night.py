@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from forkwatch.environments.dating import today
 from forkwatch.model.errors import BadInput
 from forkwatch.model.ledger import Question
 from forkwatch.model.nights import Night
-from forkwatch.model.planning import Block
+from forkwatch.model.planning import Block, Plan
 from forkwatch.model.summary import Finding, Summary
 from forkwatch.nightly.baselines import lost_its_anchor, next_baseline
 from forkwatch.nightly.blame import Tracer
 from forkwatch.nightly.cells import NightlyCell, nightly_cells
 from forkwatch.nightly.planning import tonights_plan
-from forkwatch.plan.cells import refuse_if_huge
+from forkwatch.plan.cells import check_every, refuse_if_huge
 from forkwatch.plan.questions import questions_of_plan
 from forkwatch.runner.options import Options
 from forkwatch.runner.resuming import check_same_cells
@@ -23,14 +25,16 @@ from forkwatch.store.migrations import as_first_released
 
 def measure_night(blocks: Sequence[Block], as_of: str | None, pre: bool, options: Options) -> Summary:
     refuse_if_huge(blocks)
+    check_every(blocks)
     if not blocks:
         raise BadInput("there is no block to measure. Add one to the matrix.")
     day = as_of or today()
-    with open_session("nightly", blocks, options, (day, pre)) as session:
+    request = (day, pre, options.disk_limit) if options.disk_limit else (day, pre)
+    with open_session("nightly", blocks, options, request) as session:
         session.recorder.run.header.as_of = day
         inherited = last_baselines(options.results, day)
         followed, inner = nightly_cells(session, blocks, day, pre, inherited.baselines)
-        plan = tonights_plan(followed, inner, inherited.locks)
+        plan = _within_disk_limit(session, tonights_plan(followed, inner, inherited.locks), followed)
         check_same_cells(session.recorder.run, plan)
         questions = [Question(kind="baseline"), *questions_of_plan(plan, must_be_healthy=True)]
         session.executor.measure(plan, questions, show_plan=True)
@@ -49,6 +53,16 @@ def measure_night(blocks: Sequence[Block], as_of: str | None, pre: bool, options
         summary = session.recorder.conclude(summary)
         _hand_on(session, summary, followed, inherited)
         return session.recorder.finish(summary)
+
+
+def _within_disk_limit(session: Session, plan: Plan, followed: list[NightlyCell]) -> Plan:
+    """Returns the plan cut to fit. If three locks do not, the anchor is compared with a copy of tonight's cell."""
+    cut = session.executor.within_disk_limit(plan)
+    moved = {before.cells: after.cells for before, after in zip(plan.pairs, cut.pairs, strict=True)}
+    for nightly in followed:
+        nightly.pair = nightly.pair and replace(nightly.pair, cells=moved[nightly.pair.cells])
+        nightly.drift = nightly.drift and replace(nightly.drift, cells=moved[nightly.drift.cells])
+    return cut
 
 
 def _traced(session: Session, followed: list[NightlyCell], locks: dict[str, str]) -> Summary:

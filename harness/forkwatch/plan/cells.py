@@ -14,7 +14,7 @@ from forkwatch.model.errors import BadInput
 from forkwatch.model.metrics import EVERYTHING, Metric, has_steps, of_metric_kind
 from forkwatch.model.planning import Block, Job, LockFile, Plan, Recipe
 from forkwatch.model.records import ACTIVE, Cell, Known, Pair
-from forkwatch.model.sources import LATEST, is_path
+from forkwatch.model.sources import LATEST, Source, is_path
 from forkwatch.model.versions import same_value
 from forkwatch.plan.matrix import shipped_file
 from forkwatch.plan.recipes import locks_of, make_recipe
@@ -26,6 +26,15 @@ _FACTS_SHARE = 0.2
 DEFAULT_MARGIN = 0.1
 DEFAULT_TIMEOUT = 60.0
 DEFAULT_MAX_TRIALS = 100
+
+
+def check_every(blocks: Sequence[Block]) -> None:
+    for block in (block for block in blocks if block.every):
+        if not any(Source.parse(text).kind == "range" for texts in block.vary.values() for text in texts):
+            raise BadInput(
+                f"`every` thins out a range, and the block {block.name} has none. "
+                "Give one, as in --vary 'torch>=2.0', or leave `every` out."
+            )
 
 
 def refuse_if_huge(blocks: Sequence[Block]) -> None:

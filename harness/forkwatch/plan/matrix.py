@@ -49,3 +49,7 @@ def read_matrix(path: Path, name: str, only: tuple[str, ...] = ()) -> list[Block
         except BadInput as error:
             raise BadInput(f"{path.name}, [{name}.{block}]: {error}") from None
     return blocks
+
+
+def read_all_blocks(path: Path) -> list[Block]:
+    return [block for name in read_tables(path) for block in read_matrix(path, name)]

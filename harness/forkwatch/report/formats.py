@@ -85,7 +85,7 @@ def as_junit(summary: Summary, *, strict: bool = False) -> str:
         )
         if finding := findings.get((comparison.cells, comparison.metric)):
             text = "\n".join([phrases.headline(summary, finding), *phrases.details(summary, finding)])
-            case(*place, "failure" if finding.fails else "system-out", phrases.numbers(finding), text)
+            case(*place, "failure" if finding.fails else "system-out", phrases.measured(summary, finding), text)
         else:
             case(*place, "skipped" if comparison.verdict == "undecided" else None, f"undecided: {comparison.reason}")
     for answer in {answer.text: answer for answer in summary.ledger if answer.text}.values():
@@ -128,7 +128,8 @@ def as_csv(summary: Summary) -> str:
             measure = arm.rate or arm.timing
             row += [size_of(arm) if measure else phrases.arm_text(arm), measure and measure.trials]
             row += [arm.rate and arm.rate.low, arm.rate and arm.rate.high]
-        rows.append([*map(_not_a_formula, row)])
+        rows.append([*map(_not_a_formula, row), cells[1].gpus])
     columns = ["scenario", "cell", "axis", "before", "after", "metric", "verdict", "finding", "known"]
     columns += [f"{side}_{what}" for side in ("before", "after") for what in ("value", "trials", "low", "high")]
+    columns.append("gpus")
     return pd.DataFrame(rows, columns=columns, dtype=object).to_csv(index=False, quoting=csv.QUOTE_MINIMAL)

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from forkwatch.model.axes import ENV, LOCK, REMEDY, START_METHOD, TONIGHT, Axis, axis_value, is_ordered, shortened
+from forkwatch.model.axes import LOCK, REMEDY, TONIGHT, axis_value, shortened
 from forkwatch.model.ledger import Answer
-from forkwatch.model.metrics import FORKS, RATES, Metric
+from forkwatch.model.metrics import FORKS, PROBE, RATES, Metric
 from forkwatch.model.records import Cell
 from forkwatch.model.summary import Arm, CellResult, Comparison, Finding, Rate, Summary, Symptom
-from forkwatch.model.words import plural
+from forkwatch.model.words import gpu_words, plural
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -76,19 +76,19 @@ def numbers(item: Finding | Comparison) -> str:
     return text
 
 
+def on_hardware(metric: str, *cells: Cell) -> str:
+    """Returns the words that follow a device probe's time, which is another thing altogether without a GPU."""
+    if metric != PROBE.metric:
+        return ""
+    return f", with {' → '.join(dict.fromkeys(gpu_words(cell.gpus) for cell in cells))}"
+
+
+def measured(summary: Summary, item: Finding | Comparison) -> str:
+    return numbers(item) + on_hardware(item.metric, *map(summary.cell, item.cells))
+
+
 def step_along(axis: str, before: str, after: str) -> str:
     return f"{axis_value(axis, before)} → {shortened(after)}"
-
-
-def setting_labels(cell: Cell, *, start_method: bool = True) -> list[str]:
-    """Returns a label for the cell's start method, each of its parameters' axes, and each of its variables."""
-    axes = [axis for axis in cell.at if not is_ordered(axis) and (start_method or axis != START_METHOD)]
-    fixed = [f"{name}={value}" for name, value in cell.variables.items() if str(Axis(ENV, name)) not in cell.at]
-    return [*(axis_value(axis, cell.at[axis]) for axis in axes), *fixed]
-
-
-def shaken_mark(cell: Cell) -> list[str]:
-    return [] if cell.shake is None else ["shaken"]
 
 
 def varying_axes(cells: Iterable[Cell]) -> list[str]:
@@ -123,7 +123,7 @@ def standing(finding: Finding) -> str:
 
 
 def headline(summary: Summary, finding: Finding) -> str:
-    return f"{subject(summary, finding)} · {numbers(finding)}"
+    return f"{subject(summary, finding)} · {measured(summary, finding)}"
 
 
 def fork_change(first: CellResult, second: CellResult, after: str) -> str | None:
@@ -185,7 +185,7 @@ def open_comparisons(summary: Summary) -> list[Comparison]:
 
 
 def undecided(summary: Summary, comparison: Comparison) -> str:
-    text = f"{subject(summary, comparison)} · {numbers(comparison)}: {comparison.reason}"
+    text = f"{subject(summary, comparison)} · {measured(summary, comparison)}: {comparison.reason}"
     if comparison.more_pairs:
         cost = f", at most {seconds(comparison.more_seconds)}," if comparison.more_seconds else ""
         text += f"; about {plural(comparison.more_pairs, 'more pair')}{cost} should decide it"

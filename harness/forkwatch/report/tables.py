@@ -5,9 +5,10 @@ from collections.abc import Collection
 import pandas as pd
 
 from forkwatch.model.axes import REMEDY, Axis, axis_value, is_ordered, shortened
-from forkwatch.model.metrics import ERROR, TOTAL
+from forkwatch.model.metrics import ERROR, PROBE, TOTAL, Metric
 from forkwatch.model.summary import CellResult, Summary
 from forkwatch.model.versions import version_order
+from forkwatch.model.words import gpu_words
 from forkwatch.report import phrases
 
 
@@ -28,12 +29,17 @@ def _measures(cell: CellResult, axes: Collection[str]) -> list[dict[str, str]]:
     return [rates, steps, total, {name.replace("_", " "): text for name, text in facts.items() if name != ERROR}]
 
 
+def _place(cell: CellResult, axes: dict[str, str]) -> dict[str, str]:
+    place = {name: shortened(cell.at.get(axis, "")) for name, axis in axes.items()}
+    if cell.copy_of and place:
+        place[next(reversed(place))] += " (again)"
+    return place
+
+
 def _table(cells: list[CellResult], axes: list[str]) -> pd.DataFrame:
     """Returns a row a cell. Columns keep their groups' order, even where the first cell hung and has no times."""
     names = {Axis.parse(axis).name: axis for axis in axes}
-    rows = [
-        [{name: shortened(c.at.get(axis, "")) for name, axis in names.items()}, *_measures(c, names)] for c in cells
-    ]
+    rows = [[_place(cell, names), *_measures(cell, names)] for cell in cells]
     columns = dict.fromkeys(name for group in zip(*rows, strict=True) for part in group for name in part)
     flat = [{name: text for part in row for name, text in part.items()} for row in rows]
     return pd.DataFrame(flat, columns=list(columns)).fillna("").map(phrases.visible)
@@ -55,6 +61,8 @@ def block_tables(summary: Summary) -> list[tuple[str, pd.DataFrame]]:
         versions = [cell.packages | cell.at for cell in cells if cell.lock] or [cells[0].at]
         shared = [item for item in versions[0].items() if all(other.get(item[0]) == item[1] for other in versions)]
         words = [axis_value(*item) for item in shared if item[0] not in (*axes, "setuptools")]
+        if any(Metric.parse(PROBE.metric).name in cell.steps for cell in cells):
+            words += dict.fromkeys(gpu_words(cell.gpus) for cell in cells)
         purpose = cells[0].purpose or ""
         tables.append((" · ".join(filter(None, [scenario, ", ".join(words), purpose])), _table(cells, axes)))
     return tables

@@ -57,7 +57,7 @@ class Printer:
             before, after = map(summary.cell, first.cells)
             if phrases.fork_change(before, after, first.after):  # the details have told of the new forks
                 rest = [finding for finding in rest if finding.fails or finding.metric != str(Metric("fact", FORKS))]
-            others = [f"{f.kind.capitalize()}: {phrases.numbers(f)}{_standing(f)}." for f in rest]
+            others = [f"{f.kind.capitalize()}: {phrases.measured(summary, f)}{_standing(f)}." for f in rest]
             suffering = after if first.symptoms and first.symptoms[0] in after.hangs else before
             remedies = _remedy_command(summary, suffering, first.symptoms[0]) if first.symptoms else []
             for text in (*details, *others, command, *remedies):

@@ -13,7 +13,7 @@ def upstream_report(summary: Summary, finding: Finding) -> str:
     others = ", ".join(f"{name} {version}" for name, version in stack.items() if name != finding.axis)
     explanation = "\n".join(phrases.details(summary, finding)[:-1])
     parts = [
-        f"### {escaped(f'{finding.axis} {shortened(finding.after)}: {phrases.numbers(finding)}')}",
+        f"### {escaped(f'{finding.axis} {shortened(finding.after)}: {phrases.measured(summary, finding)}')}",
         escaped(f"Running {finding.scenario} in fresh processes, with the two versions interleaved on one machine:"),
         f"| {escaped(finding.axis)} | {escaped(phrases.metric_name(finding.metric))} |\n| --- | --- |\n"
         + "\n".join(

@@ -9,7 +9,7 @@ from forkwatch.findings.ledger import about_records
 from forkwatch.model.errors import BadInput, Unavailable
 from forkwatch.model.planning import Block, Plan
 from forkwatch.model.summary import Summary
-from forkwatch.plan.cells import make_plan, refuse_if_huge
+from forkwatch.plan.cells import check_every, make_plan, refuse_if_huge
 from forkwatch.plan.groups import shard_of
 from forkwatch.plan.known import check_known
 from forkwatch.plan.questions import questions_of_plan
@@ -24,6 +24,8 @@ from forkwatch.runner.versions import choose_versions
 def measure_blocks(kind: str, blocks: Sequence[Block], options: Options) -> Summary:
     """Measures the blocks as one run, stores it, and returns its summary."""
     refuse_if_huge(blocks)
+    if kind in ("run", "matrix"):
+        check_every(blocks)
     if not blocks:
         raise BadInput("there is no block to measure. Add one to the matrix.")
     if options.gpus and not options.cluster:
@@ -50,10 +52,6 @@ def measure_blocks(kind: str, blocks: Sequence[Block], options: Options) -> Summ
 def measure_plan(session: Session, plan: Plan, *, show: bool) -> Summary:
     questions = questions_of_plan(plan, must_be_healthy=session.recorder.run.header.kind == "run")
     session.executor.measure(plan, questions, show_plan=show, show_findings=show)
-    if session.cache.peak:
-        session.options.listener.note(
-            f"Environments and their downloads took up at most {session.cache.peak / 1e9:.3g} GB."
-        )
     empty = [] if plan.jobs else [about_records("ok", "this shard has no cells")]
     return session.recorder.finish(session.recorder.conclude(summarize_session(session), empty))
 

@@ -96,6 +96,7 @@ def describe_cells(cache: Cache, jobs: Sequence[Job], resolved: Mapping[str, Res
     cells = [_described(job, resolved[job.cell.id], isolation, cache.cancelled.is_set()) for job in jobs]
     pythons = {job.recipe.python: cell.python for job, cell in zip(jobs, cells, strict=True) if cell.lock}
     for job, cell in zip(jobs, cells, strict=True):
+        cell.gpus = len(visible_gpus())
         cell.released = _release_days(Index(cache, job.recipe.uv_settings), cell)
         # A cell that cannot run is listed beside those that can, under 3.9.18 rather than 3.9.
         if not cell.lock and PYTHON in cell.at and (python := pythons.get(job.recipe.python)):

@@ -55,6 +55,8 @@ def open_session(kind: str, blocks: Sequence[Block], options: Options, request: 
         resolver = Resolver(cache, options, recorder.run if recorder.resumed else None)
         executor = Executor(options, cache, limits, sandbox, resolver, recorder)
         yield Session(options, cache, limits, resolver, recorder, executor)
+        if cache.peak:
+            options.listener.note(f"Environments and their downloads took up at most {cache.peak / 1e9:.3g} GB.")
 
 
 def _given_values(blocks: Sequence[Block]) -> list[tuple[str, str]]:

@@ -121,6 +121,8 @@ def bisect_commits(
 ) -> Summary:
     if package == PYTHON:
         raise BadInput("--repo builds a package, not Python itself. Leave it out, to search Python's releases.")
+    if block.every:
+        raise BadInput("--every thins out releases, and --repo searches commits. Leave out one of the two.")
     objective, began = objective_of(block, signature, moving=package), time.monotonic()
     cache = Cache()
     with contextlib.ExitStack() as exits:

@@ -10,12 +10,13 @@ def exact_interval(count: int, trials: int) -> tuple[float, float]:
     return low, high
 
 
-def jeffreys_interval(count: int, trials: int) -> tuple[float, float]:
+def jeffreys_interval(count: int, trials: int, level: float = 0.95) -> tuple[float, float]:
     """Returns the Jeffreys interval, which is narrower than the exact one.
 
     It is meant for asv, which calls two values different only if their intervals do not overlap.
     """
     from scipy.special import betaincinv
 
-    low, high = (float(betaincinv(count + 0.5, trials - count + 0.5, tail)) for tail in (0.025, 0.975))
+    tails = (1 - level) / 2, (1 + level) / 2
+    low, high = (float(betaincinv(count + 0.5, trials - count + 0.5, tail)) for tail in tails)
     return low if count else 0.0, high if count < trials else 1.0

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from forkwatch.model.errors import BadInput
 from forkwatch.model.records import Machine
 
 
@@ -61,10 +62,23 @@ def _cpu() -> str:
     return platform.machine()
 
 
+def _chosen_name() -> str:
+    name = os.environ.get("FORKWATCH_MACHINE", "").strip()
+    if name and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,79}", name):
+        raise BadInput(
+            f"FORKWATCH_MACHINE is {name[:80]!r}, and it names a folder. "
+            "Use up to 80 letters, digits, dots and dashes, such as ci-runner."
+        )
+    return name
+
+
 def this_machine() -> Machine:
     cpu, cores, gpus = _cpu(), os.cpu_count() or 1, visible_gpus()
     memory = round(psutil.virtual_memory().total / 2**30)
     model = re.sub(r"\(r\)|\(tm\)|\bcpu\b|\bprocessor\b|\d+-core|@.*", "", cpu.lower())
-    words = f"{model[:40]} {cores}c {memory}g {f'{len(gpus)}x {gpus[0][:30]}' if gpus else ''}"
-    name = "-".join(re.findall(r"[a-z0-9]+", words.lower()))
+    hardware = f"{model[:40]} {cores}c {memory}g"
+    if os.environ.get("RUNNER_ENVIRONMENT") == "github-hosted":
+        hardware = f"github {platform.machine()} {cores}c"  # its CPU model changes from one run to the next
+    words = f"{hardware} {f'{len(gpus)}x {gpus[0][:30]}' if gpus else ''}"
+    name = _chosen_name() or "-".join(re.findall(r"[a-z0-9]+", words.lower()))
     return Machine(name=name, cpu=cpu, cores=cores, memory_gb=memory, arch=platform.machine(), gpus=gpus)

@@ -39,6 +39,13 @@ def add_purposes(header: Header, cells: Iterable[Cell]) -> None:
             cell.role = "baseline"
 
 
+def add_gpus(header: Header, cells: Iterable[Cell]) -> None:
+    """Tells cells how many GPUs their machine had, which older releases wrote only into the header."""
+    for cell in cells:
+        if cell.gpus is None:
+            cell.gpus = len(header.machine.gpus)
+
+
 def add_search_records(header: Header, summary: Summary) -> None:
     """Gives a summary its typed `night` or `searched`, which the first release wrote only as `search`."""
     if summary.search is None or summary.night or summary.searched:

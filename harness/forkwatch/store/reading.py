@@ -16,7 +16,7 @@ from forkwatch.model.profiles import Profile
 from forkwatch.model.records import FORMAT, Cell, Discard, Header, Pair, Trial
 from forkwatch.model.run import Run
 from forkwatch.model.summary import Summary
-from forkwatch.store.migrations import add_purposes, add_search_records
+from forkwatch.store.migrations import add_gpus, add_purposes, add_search_records
 
 T = TypeVar("T")
 
@@ -85,6 +85,7 @@ def read_summary(folder: Path) -> Summary | None:
     ):
         raise DamagedRun(folder, "is damaged: summary.json compares a cell that it does not list")
     add_purposes(header := read_header(folder), summary.cells)
+    add_gpus(header, summary.cells)
     try:
         add_search_records(header, summary)
     except msgspec.ValidationError as error:
@@ -128,6 +129,7 @@ def _read_records(folder: Path) -> Run:
     run = Run(read_header(folder))
     run.cells = {cell.id: cell for cell in _lines(folder, "cells.jsonl", Cell)}
     add_purposes(run.header, run.cells.values())
+    add_gpus(run.header, run.cells.values())
     run.pairs = list(_lines(folder, "pairs.jsonl", Pair))
     for trial in _lines(folder, "trials.jsonl", Trial):
         run.add(trial)

@@ -9,10 +9,13 @@ import tempfile
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import quote
 
 from forkwatch.model.errors import CannotMeasure
-from forkwatch.report.asv.series import Series
-from forkwatch.report.asv.views import BRANCHES, view_config, write_view
+from forkwatch.model.metrics import FAILURES, HANGS, POISONS
+from forkwatch.report.asv.repository import BRANCHES
+from forkwatch.report.asv.series import NIGHT, Series
+from forkwatch.report.asv.views import view_config, write_view
 
 SCRIPTS = (
     "jquery@3.3.1",
@@ -69,7 +72,9 @@ def _publish(series: Series, site: Path) -> None:
             subprocess.run(command, cwd=view, stdin=subprocess.DEVNULL, capture_output=True, timeout=600, check=True)
         except (OSError, subprocess.SubprocessError):
             raise CannotMeasure(f"`asv publish` failed for {series.axis}. Run it by hand to see why.") from None
-    _show_versions(site / "index.json")
+    _show_versions(site / "index.json", series.axis)
+    _show_highest_values(site)
+    _reword_factors(site / "regressions.js")
     files = {path.relative_to(site).as_posix(): path.read_text() for path in site.rglob("*.json")}
     (site / "data.js").write_text(f"var ASV_FILES = {json.dumps(files)};\n{_TRANSPORT}")
     page = (site / "index.html").read_text(encoding="utf-8")
@@ -79,13 +84,33 @@ def _publish(series: Series, site: Path) -> None:
     )
 
 
-def _show_versions(path: Path) -> None:
+def _show_versions(path: Path, axis: str) -> None:
     """Makes asv's pages name versions instead of our made-up commits, and open on the latest regression."""
     index = json.loads(path.read_text())
     index["revision_to_hash"] |= {str(revision): tag for tag, revision in index["tags"].items()}
     index["hash_length"] = 40
+    # asv appends the version. The dashboard then shows what was found with it.
+    index["show_commit_url"] = "../../runs.html?night=" if axis == NIGHT else f"../../index.html#q={quote(f'{axis}==')}"
     index["params"]["branch"] = sorted(index["params"]["branch"], key=lambda branch: branch == BRANCHES[0])
     path.write_text(json.dumps(index))
+
+
+def _show_highest_values(site: Path) -> None:
+    """Redraws the tiles of rates and facts. asv draws a geometric mean, which a single zero makes flat."""
+    for benchmark in (HANGS, FAILURES, POISONS):
+        highest: dict[int, float] = {}
+        tile = site / f"graphs/summary/{benchmark.name}.json"
+        for graph in (path for path in site.glob(f"graphs/**/{benchmark.name}.json") if path != tile):
+            for revision, values in json.loads(graph.read_text()):
+                highest[revision] = max([highest.get(revision, 0.0), *filter(None, values or ())])
+        if highest:
+            tile.write_text(json.dumps(sorted(highest.items())))
+
+
+def _reword_factors(script: Path) -> None:
+    """Keeps a rise from zero from reading "Infinityx"."""
+    factor = "factor.toFixed(2) + 'x'"
+    script.write_text(script.read_text().replace(factor, f"isFinite(factor) ? {factor} : 'up from 0'"))
 
 
 def _local_copy(match: re.Match[str]) -> str:

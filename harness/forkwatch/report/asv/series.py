@@ -1,15 +1,17 @@
 """Picks, for each axis, the stored cells that its asv view shows."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from forkwatch.model.axes import LOCK, REMEDY, TONIGHT, is_ordered
-from forkwatch.model.records import Cell, Machine
+from forkwatch.model.axes import LOCK, REMEDY, TONIGHT
+from forkwatch.model.cases import case_name, pinned_versions
+from forkwatch.model.records import Machine
 from forkwatch.model.summary import CellResult
 from forkwatch.model.versions import python_minor, version_order
-from forkwatch.report.phrases import setting_labels, shaken_mark
+from forkwatch.report.pooling import pooled
 from forkwatch.store.history import Entry
 
 NIGHT = "night"
@@ -30,28 +32,13 @@ class Series:
     machine: Machine
     cells: dict[Point, CellResult] = field(default_factory=dict)
     regressions: set[str] = field(default_factory=set)
+    days: dict[str, str] = field(default_factory=dict)  # of each release that has one
     newest: str = ""
 
     @property
     def versions(self) -> list[str]:
         versions = sorted({point.version for point in self.cells})
         return versions if self.axis == NIGHT else sorted(versions, key=version_order)
-
-
-def case_settings(cell: Cell) -> list[str]:
-    return [*cell.args, *setting_labels(cell), *shaken_mark(cell)]
-
-
-def case_name(cell: Cell) -> str:
-    """Returns what a cell runs, whatever its versions."""
-    return " ".join([cell.scenario, *case_settings(cell)])
-
-
-def pinned_versions(cell: Cell) -> dict[str, str]:
-    """Returns the versions that were chosen for this cell, as opposed to what the resolver picked."""
-    matches = (re.fullmatch(r"([a-z0-9-]+)(?:\[.*\])?==([^,;*]+)", text) for text in cell.asked)
-    pins = {match[1]: match[2] for match in matches if match}
-    return pins | {axis: value for axis, value in cell.at.items() if is_ordered(axis) and axis != LOCK}
 
 
 def _points(entry: Entry, cell: CellResult) -> Iterator[tuple[str, Point]]:
@@ -67,10 +54,21 @@ def _points(entry: Entry, cell: CellResult) -> Iterator[tuple[str, Point]]:
         yield NIGHT, Point(night, (("block", cell.block), ("python", shown["python"])), case_name(cell))
 
 
+def _comparable(axis: str, sightings: dict[Point, list[CellResult]]) -> dict[Point, CellResult]:
+    """Returns the points of each line that has two versions. A point on its own would only be a row with a gap."""
+    lengths = Counter((point.others, point.case) for point in sightings)
+    return {
+        point: pooled(cells)
+        for point, cells in sightings.items()
+        if lengths[point.others, point.case] > 1 or axis == NIGHT
+    }
+
+
 def choose_series(entries: list[Entry], preferred_machine: str) -> dict[str, Series]:
     """Returns, for each axis, the preferred machine's results if it has any, or else the newest machine's."""
     found: dict[tuple[str, str], Series] = {}
-    for entry in sorted(entries, key=lambda entry: entry.authority):  # later entries win
+    sightings: dict[tuple[str, str], dict[Point, list[CellResult]]] = {}
+    for entry in sorted(entries, key=lambda entry: entry.authority):  # the last one chooses the lock that is shown
         machine = entry.header.machine
         for cell in (cell for cell in entry.summary.cells if cell.status == "measured" and cell.trials):
             if cell.is_at_a_commit or REMEDY in cell.at:
@@ -79,9 +77,14 @@ def choose_series(entries: list[Entry], preferred_machine: str) -> dict[str, Ser
                 # These become folder names and git tags, and the store may be someone else's.
                 if _SAFE.fullmatch(axis) and _SAFE.fullmatch(point.version) and not point.version.endswith(".lock"):
                     series = found.setdefault((axis, machine.name), Series(axis, machine))
-                    series.cells[point], series.newest = cell, max(series.newest, entry.header.run)
+                    series.newest = max(series.newest, entry.header.run)
+                    sightings.setdefault((axis, machine.name), {}).setdefault(point, []).append(cell)
+                    if day := point.version if axis == NIGHT else cell.released.get(axis):
+                        series.days[point.version] = day
         for finding in entry.summary.findings:
-            if finding.kind == "regression" and (finding.axis, machine.name) in found:
+            if finding.kind == "regression" and not finding.drift and (finding.axis, machine.name) in found:
                 found[finding.axis, machine.name].regressions.add(finding.after)
+    for key, series in found.items():
+        series.cells = _comparable(series.axis, sightings[key])
     ranked = sorted(found.values(), key=lambda series: (series.machine.name == preferred_machine, series.newest))
-    return {series.axis: series for series in ranked if len(series.versions) > 1 or series.axis == NIGHT}
+    return {series.axis: series for series in ranked if series.cells}

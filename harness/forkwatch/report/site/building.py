@@ -2,11 +2,12 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from forkwatch.findings.summary import summary_of
 from forkwatch.model.errors import BadInput, ForkwatchError
+from forkwatch.model.planning import Block
 from forkwatch.report.asv.publishing import publish_sites
 from forkwatch.report.asv.series import choose_series
 from forkwatch.report.formats import as_markdown
@@ -17,10 +18,12 @@ from forkwatch.store.machine import this_machine
 _MARK = ".forkwatch-site"
 
 
-def build_site(results: Path, site: Path, asv_scripts: Callable[[], Path] | None) -> tuple[History, str | None]:
+def build_site(
+    results: Path, site: Path, asv_scripts: Callable[[], Path] | None, blocks: Sequence[Block] = ()
+) -> tuple[History, str | None]:
     """Writes the site. Returns the history that it shows, and why the asv site is missing if it is.
 
-    `asv_scripts` fetches what that site would load from CDNs.
+    `asv_scripts` fetches what that site would load from CDNs. `blocks` say which regressions are known.
     """
     if site.exists() and not (site.is_dir() and ((site / _MARK).exists() or not any(site.iterdir()))):
         raise BadInput(f"{site} exists, and is not a site that forkwatch built. Choose another folder with --output.")
@@ -32,7 +35,7 @@ def build_site(results: Path, site: Path, asv_scripts: Callable[[], Path] | None
             for mark in (_MARK, ".nojekyll"):
                 (draft / mark).touch()
             axes, problem = _asv_sites(history, draft, asv_scripts)
-            write_pages(history, draft, axes, problem)
+            write_pages(history, blocks, draft, axes, problem)
             newest = as_markdown(history.entries[-1].summary) if history.entries else "No results yet.\n"
             (draft / "summary.md").write_text(newest, encoding="utf-8")
             if site.exists():

@@ -1,100 +1,95 @@
-"""The numbers behind each chart. static/charts.js draws them with Plotly."""
+"""The charts on a scenario's page. Every measured point is drawn, or a note says what is left out."""
 
-import html
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from forkwatch.model.metrics import HANG_RATE, Metric
-from forkwatch.model.summary import CellResult
+from forkwatch.model.metrics import HANG_RATE, TOTAL, Metric
+from forkwatch.model.summary import CellResult, Finding
 from forkwatch.model.versions import version_order
-from forkwatch.report.phrases import visible
-from forkwatch.report.site.grids import main_step, settings_of
-from forkwatch.report.site.state import MachineState, Seen, Tracked, versions_of
+from forkwatch.model.words import plural
+from forkwatch.report import phrases
+from forkwatch.report.site.lines import Lines, has_value, label, lines_by_axis, point, split_names
+from forkwatch.report.site.state import MachineState, Place, Tracked
 
-_MOST_LINES, _MOST_POINTS = 8, 400
+_NIGHT = "night"
+_MOST_LINES, _MOST_VALUES, _MOST_STEPS = 8, 400, 3
 
-Lines = dict[str, dict[str, CellResult]]
-
-
-def _label(text: str) -> str:
-    return html.escape(visible(text), quote=False)  # Plotly reads tags in its labels
+Marks = Sequence[tuple[str, Finding]]  # each finding, with its place on the axis
 
 
-def _chart(
-    title: str, kind: str, xs: list[str], lines: dict[str, list[list[Any]]], marks: list[Any], dates: bool
-) -> dict[str, Any]:
-    series = [{"name": _label(name), "points": points} for name, points in lines.items() if points]
-    return {"title": title, "kind": kind, "xs": [*map(_label, xs)], "lines": series, "marks": marks, "dates": dates}
+def _title(along: str, metric: str, cells: list[CellResult]) -> str:
+    if metric == HANG_RATE:
+        return f"Hang rate by {along}, with 95% intervals"
+    hardware = phrases.on_hardware(metric, *cells)
+    return f"Time of “{Metric.parse(metric).name}” by {along}{hardware}: median, and 10th to 90th percentile"
 
 
-def _charts(along: str, lines: Lines, marks: Sequence[tuple[str, str, str]], *, dates: bool) -> list[dict[str, Any]]:
-    lines = dict(list(lines.items())[-_MOST_LINES:])
-    xs = sorted({x for points in lines.values() for x in points}, key=str if dates else version_order)[-_MOST_POINTS:]
+def _chart(along: str, metric: str, lines: Lines, marks: Marks, cells: int) -> dict[str, Any]:
+    """`cells` is how many were measured in all, so that those that are on no line can be counted."""
+    lines = {name: {x: cell for x, cell in line.items() if has_value(cell, metric)} for name, line in lines.items()}
+    lines = {name: line for name, line in lines.items() if line}
+    xs = sorted({x for line in lines.values() for x in line}, key=str if along == _NIGHT else version_order)
+    xs = xs[-_MOST_VALUES:]
+    shared, names = split_names(lines)
+    points = {
+        name: [
+            point(x, ", ".join(filter(None, [f"{along} {x}", names[name]])), line[x], metric) for x in xs if x in line
+        ]
+        for name, line in lines.items()
+    }
+    longest = sorted(points, key=lambda name: -len(points[name]))[:_MOST_LINES]
+    joined = [name for name in points if name in longest and (len(points[name]) > 1 or len(points) <= _MOST_LINES)]
+    loose = [each for name in points if name not in joined for each in points[name]]
+    notes = [f"All with {shared}."] if shared else []
+    if loose:
+        notes.append(f"Grey marks {plural(len(loose), 'cell')} with other settings or versions. Point at one for them.")
+    if missing := cells - sum(map(len, points.values())):
+        why = f"no {along} version" + (", or only failures" if metric == HANG_RATE else ", or no such time")
+        why += f", or not among the last {_MOST_VALUES}" if len(xs) == _MOST_VALUES else ""
+        notes.append(f"Not drawn: {plural(missing, 'measured cell')} ({why}).")
+    kinds = {x: finding.kind for x, finding in marks if finding.metric == metric and x in xs and not finding.drift}
+    return {
+        "title": _title(along, metric, [cell for line in lines.values() for cell in line.values()]),
+        "note": " ".join(notes),
+        "kind": "rate" if metric == HANG_RATE else "time",
+        "dates": along == _NIGHT,
+        "xs": [*map(label, xs)],
+        "lines": [{"name": label(names[name]), "points": points[name]} for name in joined],
+        "loose": loose,
+        "marks": [[label(x), kind] for x, kind in kinds.items()],
+    }
 
-    def marked(metric: str) -> list[list[str]]:
-        return [[_label(x), kind] for x, kind in {x: kind for x, kind, of in marks if of == metric and x in xs}.items()]
 
-    def points(line: dict[str, CellResult], step: str | None) -> list[list[Any]]:
-        cells = [(_label(x), line[x]) for x in xs if x in line]
-        if step is None:
-            return [[x, r.value, r.low, r.high, f"{r.count}/{r.trials}"] for x, cell in cells for r in [cell.hang_rate]]
-        timings = [(x, cell.steps[step]) for x, cell in cells if step in cell.steps]
-        return [[x, t.median, t.p10, t.p90, f"{t.trials} trials", t.p25, t.p75] for x, t in timings]
-
-    charts = [
-        _chart(
-            f"Hang rate by {along}, with 95% intervals",
-            "rate",
-            xs,
-            {n: points(p, None) for n, p in lines.items()},
-            marked(HANG_RATE),
-            dates,
-        )
-    ]
+def _charts(along: str, lines: Lines, marks: Marks, measured: int) -> Iterator[dict[str, Any]]:
     cells = [cell for line in lines.values() for cell in line.values()]
-    for step in list(dict.fromkeys(filter(None, map(main_step, cells))))[:2]:
-        shared = (
-            "" if all(cell.steps[step].alone for cell in cells if step in cell.steps) else "; trials ran side by side"
-        )
-        title = f"Time of “{step}” by {along}: median, {'' if dates else 'quartiles, '}10th and 90th percentile{shared}"
-        charts.append(
-            _chart(
-                title,
-                "time",
-                xs,
-                {n: points(p, step) for n, p in lines.items()},
-                marked(str(Metric("step", step))),
-                dates,
-            )
-        )
-    return charts if any(cell.hang_rate.count for cell in cells) else [*charts[1:], charts[0]]
+    steps = list(dict.fromkeys(step for cell in cells for step in cell.steps))
+    steps.sort(key=lambda step: (step == TOTAL, step == "wait", step == "import"))
+    times = [str(Metric("step", step)) for step in steps[:_MOST_STEPS]]
+    metrics = [HANG_RATE, *times] if any(cell.hang_rate.count for cell in cells) else [*times, HANG_RATE]
+    metrics = [metric for metric in metrics if any(has_value(cell, metric) for cell in cells)]
+    for metric in metrics:
+        chart = _chart(along, metric, lines, marks, measured)
+        if metric == metrics[-1] and (rest := steps[_MOST_STEPS:]):
+            chart["note"] += f" The times of {', '.join(rest)} are only in the table."
+        yield chart
 
 
 def scenario_charts(
-    state: MachineState, scenario: str, cells: list[Seen], findings: list[Tracked]
-) -> list[dict[str, Any]]:
-    axes: dict[str, Lines] = {}
-    for cell in (seen.cell for seen in cells if seen.cell.status == "measured" and seen.cell.trials):
-        versions = versions_of(cell)
-        for axis, version in versions.items():
-            others = [f"{name} {value}" for name, value in versions.items() if name != axis]
-            line = ", ".join(filter(None, [settings_of(cell, start_method=True), *others]))
-            axes.setdefault(axis, {}).setdefault(line, {})[version] = cell
-    charts = []
-    for axis, lines in axes.items():
-        if lines := {name: points for name, points in lines.items() if len(points) > 1}:
-            marks = [(t.finding.after, t.finding.kind, t.finding.metric) for t in findings if t.finding.axis == axis]
-            charts += _charts(axis, lines, marks, dates=False)
-    nights = {
-        line: {day: seen.cell for day, seen in days.items()}
+    state: MachineState, scenario: str, places: list[Place], findings: list[Tracked]
+) -> dict[str, list[dict[str, Any]]]:
+    """Returns the charts of each axis. The axis with the longest line comes first."""
+    cells = [place.cell for place in places if place.cell.status == "measured" and place.cell.trials]
+    charts = {}
+    for axis, lines in sorted(lines_by_axis(cells).items(), key=lambda item: -max(map(len, item[1].values()))):
+        marks = [(each.finding.after, each.finding) for each in findings if each.finding.axis == axis]
+        charts[axis] = [*_charts(axis, lines, marks, len(cells))]
+    nights: Lines = {
+        (line,): {day: seen.cell for day, seen in days.items()}
         for (name, line), days in state.nights.items()
         if name == scenario
     }
     if nights:
-        marks = [
-            (t.first_seen, t.finding.kind, t.finding.metric)
-            for t in findings
-            if t.entry.header.kind == "nightly" and not t.finding.control
-        ]
-        charts += _charts("night", nights, marks, dates=True)
-    return charts
+        nightly = [each for each in findings if each.entry.header.kind == "nightly" and not each.finding.control]
+        marks = [(each.first_seen, each.finding) for each in nightly]
+        charts = {_NIGHT: [*_charts(_NIGHT, nights, marks, sum(map(len, nights.values())))], **charts}
+    return {axis: found for axis, found in charts.items() if found}

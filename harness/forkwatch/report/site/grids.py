@@ -1,17 +1,18 @@
 """A scenario's cells as the dashboard's tables."""
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
-import pandas as pd
-
 from forkwatch.model.axes import START_METHODS
-from forkwatch.model.metrics import FORKED_CHILD, POISONS_FORK, TOTAL
+from forkwatch.model.cases import NEVER_RAN, NO_CHILD, case_settings, method_used, versions_of
+from forkwatch.model.metrics import FORKED_CHILD, POISONS_FORK, TOTAL, Metric
 from forkwatch.model.summary import CellResult
 from forkwatch.model.versions import python_minor, version_order
 from forkwatch.report import phrases
-from forkwatch.report.site.state import Seen, Tracked, versions_of
+from forkwatch.report.site.state import Place, Tracked
 
-_DEFAULT_METHOD = "default method"
+_MOST_ROWS, _MOST_COLUMNS, _MOST_STACKS = 300, 16, 6
 
 
 class Square(NamedTuple):
@@ -21,14 +22,28 @@ class Square(NamedTuple):
     signature: str | None = None
 
 
+class Row(NamedTuple):
+    keys: list[str]
+    squares: list[Square]
+    cells: list[CellResult]
+
+
 class Grid(NamedTuple):
     keys: list[str]
     columns: list[str]
-    rows: list[tuple[list[str], list[Square]]]
-    left_out: int = 0
+    rows: list[Row]
+    rows_left_out: int = 0
+    columns_left_out: tuple[str, ...] = ()
 
 
-NOT_MEASURED = Square("none", "–", "not measured")
+class _Value(NamedTuple):
+    row: dict[str, str]
+    column: str
+    square: Square
+    cell: CellResult
+
+
+NEVER_MEASURED, NOT_RECORDED = Square("none", "", "never measured"), Square("blank", "–")
 
 
 def hang_square(cell: CellResult) -> Square:
@@ -36,7 +51,7 @@ def hang_square(cell: CellResult) -> Square:
     if cell.status != "measured":
         return Square(cell.status, cell.status, (cell.reason or "")[:120])
     if not cell.trials:
-        return NOT_MEASURED
+        return NEVER_MEASURED
     if rate.count:
         heat = 1 + (rate.count / rate.trials >= 0.25) + (rate.count / rate.trials >= 0.6)
         signature = cell.hangs[0].signature if cell.hangs else None
@@ -50,39 +65,94 @@ def hang_square(cell: CellResult) -> Square:
         signature = cell.failures[0].signature if cell.failures else None
         return Square("fails", f"0/{rate.trials}", f"but {cell.failure_rate.count} failed", signature)
     return Square(
-        "clean" if rate.high <= 0.2 else "thin", f"0/{rate.trials}", f"could be up to {phrases.percent(rate.high)}"
+        "clean" if rate.high <= 0.2 else "thin", f"0/{rate.trials}", f"rules out > {phrases.percent(rate.high)}"
     )
 
 
-def _settings(cell: CellResult, *, start_method: bool) -> list[str]:
-    return [*phrases.setting_labels(cell, start_method=start_method), *cell.args, *phrases.shaken_mark(cell)]
+def place_square(place: Place) -> Square:
+    square = hang_square(place.cell)
+    if not place.others:
+        return square
+    hangs, trials = sum(cell.hang_rate.count for cell in place.others), sum(cell.trials for cell in place.others)
+    detail = f"{square.detail}; {'▲ ' if hangs else ''}{hangs}/{trials} with another lock, script or deadline"
+    return square._replace(detail=detail, style="fails" if hangs and not place.cell.hang_rate.count else square.style)
+
+
+def tally(places: list[Place]) -> str:
+    """Returns how many of a scenario's cells hang, how many did not, and how many have no rate."""
+
+    def outcome(cell: CellResult) -> str:
+        if cell.status != "measured" or not cell.trials:
+            return "not measured" if cell.status == "measured" else cell.status
+        if cell.hang_rate.count or cell.uncounted_hangs:
+            return "hung"
+        return "failed" if cell.failure_rate.count else "with no hang seen"
+
+    counts = Counter(outcome(place.cell) for place in places)
+    order = ("hung", "failed", "with no hang seen", "skipped", "unavailable", "not measured")
+    return ", ".join(f"{counts[word]} {word}" for word in order if counts[word])
 
 
 def settings_of(cell: CellResult, *, start_method: bool = False) -> str:
-    return ", ".join(_settings(cell, start_method=start_method))
+    return ", ".join(case_settings(cell, start_method=start_method))
 
 
-def _pivot(keys: list[dict[str, str]], columns: list[str], squares: list[Square], order: list[str], most: int) -> Grid:
-    frame = pd.DataFrame(keys).fillna("")
-    frame = frame.loc[:, (frame != "").any()]
-    names = sorted(frame.columns, key=lambda name: (name == "settings", name == "python"))
-    found: dict[tuple[str, ...], dict[str, Square]] = {}
-    for row, column, square in zip(frame[names].to_numpy().tolist(), columns, squares, strict=True):
-        found.setdefault(tuple(row), {})[column] = square
-    shown = [column for column in order if column in columns]
-    ordered = sorted(found, key=lambda row: [(bool(value), version_order(value), value) for value in row])
-    rows = [(list(row), [found[row].get(column, NOT_MEASURED) for column in shown]) for row in ordered[-most:]]
-    return Grid(names, shown, rows, len(ordered) - len(rows))
+def _pivot(values: list[_Value], columns: list[str], gap: Square) -> Grid:
+    names = list(dict.fromkeys(name for value in values for name, text in value.row.items() if text))
+    names.sort(key=lambda name: (name == "start method", name == "settings", name == "python"))
+    found: dict[tuple[str, ...], dict[str, _Value]] = {}
+    for value in values:
+        found.setdefault(tuple(value.row.get(name, "") for name in names), {})[value.column] = value
+    shown = columns[:_MOST_COLUMNS]
+    ordered = sorted(found, key=lambda row: [(bool(text), version_order(text), text) for text in row])
+    rows = [
+        Row(
+            list(row),
+            [found[row][column].square if column in found[row] else gap for column in shown],
+            [*{id(value.cell): value.cell for value in found[row].values()}.values()],
+        )
+        for row in ordered[-_MOST_ROWS:]
+    ]
+    return Grid(names, shown, rows, len(ordered) - len(rows), tuple(columns[_MOST_COLUMNS:]))
 
 
-def hang_grid(cells: list[Seen], most: int = 300) -> Grid:
-    return _pivot(
-        [versions_of(seen.cell) | {"settings": settings_of(seen.cell)} for seen in cells],
-        [seen.cell.start_method or _DEFAULT_METHOD for seen in cells],
-        [hang_square(seen.cell) for seen in cells],
-        [_DEFAULT_METHOD, *START_METHODS],
-        most,
-    )
+def _row_of(cell: CellResult) -> dict[str, str]:
+    return versions_of(cell) | {"settings": settings_of(cell)}
+
+
+def hang_grid(places: list[Place]) -> Grid:
+    values = [_Value(_row_of(p.cell), method_used(p.cell), place_square(p), p.cell) for p in places]
+    used = dict.fromkeys(v.column for v in values if v.column != NEVER_RAN or v.square is not NEVER_MEASURED)
+    # Once any start method is used, the others are gaps worth seeing.
+    methods = START_METHODS if not used or used.keys() - {NO_CHILD, NEVER_RAN} else ()
+    columns = sorted(dict.fromkeys((*methods, *used)), key=lambda column: (column == NEVER_RAN, column == NO_CHILD))
+    grid = _pivot(values, columns, NEVER_MEASURED)
+    for row in grid.rows:
+        for number, column in enumerate(grid.columns):
+            if column not in START_METHODS and row.squares[number] is NEVER_MEASURED:
+                row.squares[number] = NOT_RECORDED  # nobody can ask for these
+    return grid
+
+
+def time_square(cell: CellResult, step: str) -> Square:
+    timing = cell.steps[step]
+    detail = f"{phrases.seconds(timing.p10)} to {phrases.seconds(timing.p90)}"
+    detail += phrases.on_hardware(str(Metric("step", step)), cell) + ("" if timing.alone else ", beside other trials")
+    return Square("plain", phrases.seconds(timing.median), detail)
+
+
+def readings_grid(places: list[Place]) -> Grid:
+    """Returns every time and every fact that the cells recorded."""
+    times, facts = [], []
+    for cell in (place.cell for place in places):
+        row = _row_of(cell) | {"start method": "" if (method := method_used(cell)) == NO_CHILD else method}
+        times += [_Value(row, f"{step} time", time_square(cell, step), cell) for step in cell.steps]
+        for name, seen in ({name: (value,) for name, value in cell.facts.items()} | cell.unstable_facts).items():
+            text = " or ".join(map(phrases.fact_text, seen))
+            facts.append(_Value(row, name.replace("_", " "), Square("plain", text[:200]), cell))
+    times.sort(key=lambda value: value.column == f"{TOTAL} time")
+    values = [*times, *facts]
+    return _pivot(values, list(dict.fromkeys(value.column for value in values)), NOT_RECORDED)
 
 
 def stack_of(cell: CellResult) -> str:
@@ -93,8 +163,10 @@ def stack_of(cell: CellResult) -> str:
 
 
 def _poison_square(cell: CellResult) -> Square:
+    if POISONS_FORK in cell.unstable_facts:
+        return Square("fails", "varies", "it poisons in some trials")
     if POISONS_FORK not in cell.facts:
-        return hang_square(cell) if cell.status != "measured" else NOT_MEASURED
+        return hang_square(cell) if cell.status != "measured" else NEVER_MEASURED
     child = f"child: {cell.facts[FORKED_CHILD]}" if FORKED_CHILD in cell.facts else ""
     return (
         Square("hangs heat1", "▲ poisons", child)
@@ -103,24 +175,36 @@ def _poison_square(cell: CellResult) -> Square:
     )
 
 
-def fork_safety_grids(cells: list[Seen]) -> dict[str, Grid]:
+def fork_safety_grids(places: Iterable[Place]) -> dict[str, Grid]:
     """Returns a table for each scenario that records `poisons_fork`. Those that record `child` too come first."""
-    recording = [seen.cell for seen in cells if POISONS_FORK in seen.cell.facts]
-    recording.sort(key=lambda cell: FORKED_CHILD not in cell.facts)
+    cells = [place.cell for place in places]
+    recording = sorted((c for c in cells if POISONS_FORK in c.facts), key=lambda cell: FORKED_CHILD not in cell.facts)
     return {
-        scenario: _fork_safety_grid([seen.cell for seen in cells if seen.cell.scenario == scenario])
+        scenario: _fork_safety_grid([cell for cell in cells if cell.scenario == scenario])
         for scenario in dict.fromkeys(cell.scenario for cell in recording)
     }
 
 
 def _fork_safety_grid(cells: list[CellResult]) -> Grid:
+    """Returns calls against stacks. Whichever there are more of become the rows, so that a long history fits."""
+
+    def call(cell: CellResult) -> dict[str, str]:
+        return {
+            **cell.params,
+            **cell.variables,
+            "start method": cell.start_method or "",
+            "arguments": " ".join(cell.args),
+        }
+
     torch_of = {stack_of(cell): versions_of(cell).get("torch", "") for cell in cells}
-    stacks = sorted(torch_of, key=lambda stack: version_order(torch_of[stack]))
-    keys = [
-        {**cell.params, **cell.variables, "start method": cell.start_method or "", "arguments": " ".join(cell.args)}
-        for cell in cells
+    if len(torch_of) <= _MOST_STACKS:
+        stacks = sorted(torch_of, key=lambda stack: version_order(torch_of[stack]))
+        return _pivot([_Value(call(c), stack_of(c), _poison_square(c), c) for c in cells], stacks, NEVER_MEASURED)
+    values = [
+        _Value(_row_of(c) | {"start method": c.start_method or ""}, "fork afterwards", _poison_square(c), c)
+        for c in cells
     ]
-    return _pivot(keys, [*map(stack_of, cells)], [*map(_poison_square, cells)], stacks[-6:], 100)
+    return _pivot(values, ["fork afterwards"], NEVER_MEASURED)
 
 
 def main_step(cell: CellResult) -> str | None:
@@ -128,32 +212,35 @@ def main_step(cell: CellResult) -> str | None:
     return next((name for name in cell.steps if name not in ("import", "wait")), TOTAL if cell.steps else None)
 
 
-def remedies(cells: list[Seen]) -> list[tuple[str, Grid]]:
-    """Returns, for each stack on which some setting hangs or poisons fork, every setting that was tried on it."""
+def remedies(places: list[Place]) -> list[tuple[str, Grid]]:
+    """Returns, for each stack on which a setting other than the start method was varied and matters, every setting."""
     by_stack: dict[str, list[CellResult]] = {}
-    for seen in cells:
-        if seen.cell.status == "measured" and seen.cell.trials and FORKED_CHILD not in seen.cell.facts:
-            by_stack.setdefault(stack_of(seen.cell), []).append(seen.cell)
+    for cell in (place.cell for place in places):
+        if cell.status == "measured" and cell.trials and FORKED_CHILD not in cell.facts:
+            by_stack.setdefault(stack_of(cell), []).append(cell)
     tables = []
     for stack, members in by_stack.items():
-        if len(members) > 1 and any(cell.hang_rate.count or cell.facts.get(POISONS_FORK) for cell in members):
+        matters = any(cell.hang_rate.count or cell.facts.get(POISONS_FORK) for cell in members)
+        if matters and len({settings_of(cell) for cell in members}) > 1:
             members.sort(key=lambda cell: -(cell.hang_rate.value or 0))
             rows = [
-                ([settings_of(c, start_method=True) or "as it is"], [hang_square(c), _cost(c), _poison_square(c)])
+                Row(
+                    [settings_of(c, start_method=True) or "as it is"], [hang_square(c), cost(c), _poison_square(c)], [c]
+                )
                 for c in members
             ]
             tables.append((stack, Grid(["setting"], ["hangs", "cost when healthy", "fork afterwards"], rows)))
-    return tables[-6:]
+    return tables[-_MOST_STACKS:]
 
 
-def _cost(cell: CellResult) -> Square:
+def cost(cell: CellResult) -> Square:
     if (step := main_step(cell)) is None:
-        return NOT_MEASURED
-    timing = cell.steps[step]
-    return Square("plain", phrases.seconds(timing.median), step + ("" if timing.alone else ", beside other trials"))
+        return NOT_RECORDED
+    square = time_square(cell, step)
+    return square._replace(detail=f"{step}, {square.detail}")
 
 
 def case_of(tracked: Tracked) -> str:
     """Returns a finding's scenario, with the settings that both of its arms share."""
-    first, second = (_settings(tracked.entry.summary.cell(id), start_method=True) for id in tracked.finding.cells)
+    first, second = (case_settings(tracked.entry.summary.cell(id)) for id in tracked.finding.cells)
     return ", ".join([tracked.finding.scenario, *(word for word in second if word and word in first)])

@@ -1,29 +1,35 @@
 """Writes the dashboard's pages, its badge and its feed."""
 
+import json
 import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import msgspec
 from markupsafe import Markup
 
 from forkwatch.evidence.tree import Tree
 from forkwatch.findings.commands import again
-from forkwatch.findings.conclusion import troubles
-from forkwatch.findings.shards import merge
+from forkwatch.model.axes import axis_value
+from forkwatch.model.cases import versions_of
 from forkwatch.model.evidence import Account
+from forkwatch.model.planning import Block
+from forkwatch.model.records import Cell
 from forkwatch.model.words import plural
 from forkwatch.report import accounts, phrases
 from forkwatch.report.site import grids
+from forkwatch.report.site.banner import STALE_DAYS, banner_of
 from forkwatch.report.site.charts import scenario_charts
 from forkwatch.report.site.state import MachineState, Seen, Tracked, machine_states, page_id
+from forkwatch.report.site.timelines import timelines
 from forkwatch.report.upstream import upstream_report
 from forkwatch.store.history import Entry, History
 
 _HERE = Path(__file__).parent
-_MOST_SIGHTINGS = 40
+_MOST_SIGHTINGS, _MOST_RUNS = 40, 1000
 
 
 def _templates() -> jinja2.Environment:
@@ -43,6 +49,10 @@ def _templates() -> jinja2.Environment:
         page_id=page_id,
         again=again,
         chain_tree=_chain_tree,
+        stacks=_stacks,
+        zip=zip,
+        axis_value=axis_value,
+        run_page=_run_page,
     )
     return templates
 
@@ -59,11 +69,14 @@ def _chain_tree(account: Account) -> list[dict[str, Any]]:
     return roots
 
 
-def _by_scenario(state: MachineState) -> dict[str, list[Seen]]:
-    scenarios: dict[str, list[Seen]] = {}
-    for seen in state.cells.values():
-        scenarios.setdefault(seen.cell.scenario, []).append(seen)
-    return dict(sorted(scenarios.items(), key=lambda item: (not any(s.cell.hang_rate.count for s in item[1]), item[0])))
+def _stacks(cells: Iterable[Cell]) -> str:
+    """Returns the cells' versions as JSON, for the filter."""
+    stacks = ({**cell.packages, "python": cell.python or "", **versions_of(cell)} for cell in cells)
+    return f"[{','.join(dict.fromkeys(map(json.dumps, stacks)))}]"
+
+
+def _run_page(entry: Entry) -> str:
+    return f"run-{page_id(entry.header.machine.name, entry.header.run)}.html"
 
 
 def _sightings(history: History) -> dict[str, list[tuple[Seen, int]]]:
@@ -80,73 +93,64 @@ def _sightings(history: History) -> dict[str, list[tuple[Seen, int]]]:
     return {signature: seen[::-1][:_MOST_SIGHTINGS] for signature, seen in newest.items()}
 
 
-def _standing_runs(history: History) -> list[Entry]:
-    """Returns the runs that the front page answers for: the newest, and the newest night."""
-    nights = [entry for entry in history.entries if entry.header.kind == "nightly"]
-    return list({entry.header.run: entry for entry in (*nights[-1:], *history.entries[-1:])}.values())
+class _Site:
+    def __init__(self, folder: Path, **shared: object) -> None:
+        self._folder, self._templates = folder, _templates()
+        self._templates.globals.update(shared)
+
+    def write(self, name: str, template: str | None = None, **values: object) -> None:
+        page = self._templates.get_template(template or name).render(values)
+        (self._folder / name).write_text(page, encoding="utf-8")
 
 
-def _verdict(history: History, new: list[Tracked]) -> tuple[str, str]:
-    """Returns a style and a few words for the banner and the badge."""
-    if new:
-        return "bad", plural(len(new), "new regression")
-    standing = merge([entry.summary for entry in _standing_runs(history)])
-    if standing.status == 1:
-        return "bad", troubles(standing)[0]
-    if history.damaged:
-        return "doubt", f"{plural(len(history.damaged), 'run')} damaged"
-    if not history.entries:
-        return "unknown", "no results yet"
-    if standing.control == "missed":
-        return "doubt", "the control was missed"
-    if not any(cell.trials for cell in standing.cells):
-        return "doubt", "the last run measured nothing"
-    # Findings are followed across runs, and may have recovered or become known since.
-    doubts = troubles(msgspec.structs.replace(standing, findings=[]))
-    if history.gaps:
-        doubts.append("a shard is missing")
-    if doubts:
-        return "doubt", f"no new regression found, but {' and '.join(doubts)}"
-    return "fine", "no new regression found"
-
-
-def write_pages(history: History, site: Path, asv_axes: list[str], asv_problem: str | None) -> None:
-    templates, states, sightings = _templates(), machine_states(history.entries), _sightings(history)
-    scenarios = {state.machine.name: _by_scenario(state) for state in states}
-    tracked = [each for state in states for each in state.findings.values()]
-    style, verdict = _verdict(history, [each for each in tracked if each.group == "new"])
-    templates.globals.update(states=states, history=history, sightings=sightings, style=style, verdict=verdict)
-
-    def write(name: str, template: str, **values: object) -> None:
-        (site / name).write_text(templates.get_template(template).render(values), encoding="utf-8")
-
-    write(
-        "index.html",
-        "index.html",
-        standing=_standing_runs(history),
-        scenarios=scenarios,
-        asv_axes=asv_axes,
-        asv_problem=asv_problem,
-    )
-    write("fork-safety.html", "fork_safety.html")
-    write("runs.html", "runs.html")
-    write("badge.svg", "badge.svg")
-    news = sorted((each for each in tracked if each.group != "change"), key=lambda each: each.first_seen, reverse=True)
-    write("feed.xml", "feed.xml", news=news[:100])
-    for state in states:
-        for scenario, cells in scenarios[state.machine.name].items():
-            findings = [each for each in state.findings.values() if each.finding.scenario == scenario]
-            charts = scenario_charts(state, scenario, cells, findings)
-            name = f"scenario-{page_id(state.machine.name, scenario)}.html"
-            write(name, "scenario.html", state=state, scenario=scenario, cells=cells, findings=findings, charts=charts)
-    for each in tracked:
-        write(
-            f"finding-{each.id}.html",
-            "finding.html",
-            tracked=each,
-            report=upstream_report(each.entry.summary, each.finding),
+def _write_scenarios(site: _Site, state: MachineState) -> None:
+    for scenario, places in state.by_scenario().items():
+        findings = [each for each in state.findings.values() if each.finding.scenario == scenario]
+        site.write(
+            f"scenario-{page_id(state.machine.name, scenario)}.html",
+            "scenario.html",
+            state=state,
+            scenario=scenario,
+            places=places,
+            findings=findings,
+            charts=scenario_charts(state, scenario, places, findings),
         )
+
+
+def _write_runs(site: _Site, history: History, states: list[MachineState], linked: list[Entry]) -> None:
+    """Writes the list of runs, and a page for each run that is in it or in `linked`."""
+    listed = history.entries[::-1][:_MOST_RUNS]
+    site.write("runs.html", runs=listed)
+    findings: dict[str, list[Tracked]] = {}
+    for tracked in (tracked for state in states for tracked in state.findings.values()):
+        for entry, finding in tracked.reports:
+            findings.setdefault(_run_page(entry), []).append(replace(tracked, entry=entry, finding=finding))
+    for page, entry in {_run_page(entry): entry for entry in (*listed, *linked)}.items():
+        site.write(page, "run.html", entry=entry, findings=findings.get(page, []))
+
+
+def write_pages(
+    history: History, blocks: Sequence[Block], folder: Path, asv_axes: list[str], asv_problem: str | None
+) -> None:
+    states, sightings = machine_states(history.entries, blocks), _sightings(history)
+    tracked = [each for state in states for each in state.findings.values()]
+    banner, pictures = banner_of(history, states), {state.machine.name: timelines(state) for state in states}
+    site = _Site(folder, states=states, history=history, sightings=sightings, banner=banner, pictures=pictures)
+    site.write("index.html", asv_axes=asv_axes, asv_problem=asv_problem, stale_days=STALE_DAYS)
+    site.write("fork-safety.html", "fork_safety.html")
+    site.write("history.html")
+    site.write("badge.svg")
+    news = sorted((each for each in tracked if each.group != "change"), key=lambda each: each.first_seen, reverse=True)
+    site.write("feed.xml", news=news[:100])
+    linked = [each.entry for each in banner.troubles] + [each.entry for each in tracked]
+    _write_runs(site, history, states, linked + [seen.entry for found in sightings.values() for seen, _ in found])
+    for state in states:
+        _write_scenarios(site, state)
+    for each in tracked:
+        report = upstream_report(each.entry.summary, each.finding)
+        site.write(f"finding-{each.id}.html", "finding.html", tracked=each, report=report)
     for signature in sightings:
-        write(f"signature-{signature}.html", "signature.html", signature=signature)
-    shutil.copytree(_HERE / "static", site / "static", copy_function=shutil.copyfile)
-    (site / "static/plotly.min.js").write_bytes((resources.files("plotly") / "package_data/plotly.min.js").read_bytes())
+        site.write(f"signature-{signature}.html", "signature.html", signature=signature)
+    shutil.copytree(_HERE / "static", folder / "static", copy_function=shutil.copyfile)
+    plotly = resources.files("plotly") / "package_data/plotly.min.js"
+    (folder / "static/plotly.min.js").write_bytes(plotly.read_bytes())

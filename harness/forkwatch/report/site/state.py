@@ -1,14 +1,19 @@
 """The store's history, boiled down to how things stand now on each machine."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
-from forkwatch.model.axes import LOCK, REMEDY, TONIGHT
+from forkwatch.model.axes import LOCK, REMEDY, TONIGHT, axis_value
+from forkwatch.model.cases import case_name, case_settings, method_used, pinned_versions, versions_of
 from forkwatch.model.metrics import HANG_RATE, Metric
+from forkwatch.model.planning import Block
 from forkwatch.model.records import Machine
 from forkwatch.model.summary import CellResult, Finding
-from forkwatch.report.asv.series import case_name, case_settings, pinned_versions
+from forkwatch.plan.cells import known_between
+from forkwatch.report.pooling import pooled, setup_of
 from forkwatch.store.history import Entry
 
 # Only runs of the matrix file know which regressions are expected.
@@ -28,8 +33,24 @@ class Tracked:
     entry: Entry
     first_seen: str
     known: bool
-    runs: int = 1
+    reports: list[tuple[Entry, Finding]] = field(default_factory=list)
     gone: str | None = None  # the day on which a later run found no such change
+
+    @property
+    def profiled(self) -> Finding | None:
+        """The newest report that says where the time went, since a run that was cut short has no profiles."""
+        reports = [finding for _, finding in self.reports if finding.unexplained is not None]
+        return max(reversed(reports), key=lambda finding: bool(finding.causes), default=None)
+
+    @property
+    def worse_arm(self) -> int:
+        """Which of the two arms has the symptoms."""
+        first, second = (arm.rate.value or 0 if arm.rate else 0 for arm in self.finding.arms)
+        return int(second >= first)
+
+    @property
+    def worse_value(self) -> str:
+        return axis_value(self.finding.axis, (self.finding.before, self.finding.after)[self.worse_arm])
 
     @property
     def is_fact(self) -> bool:
@@ -57,15 +78,27 @@ def day_of(entry: Entry) -> str:
     return (entry.header.kind == "nightly" and entry.header.as_of) or entry.header.started[:10]
 
 
-def versions_of(cell: CellResult) -> dict[str, str]:
-    """Returns what was pinned, with whatever torch, Lightning or Ray the resolver then picked."""
-    picked = {
-        name: cell.packages[name]
-        for name in ("pytorch-lightning", "lightning", "ray", "torch")
-        if name in cell.packages
-    }
-    versions = picked | pinned_versions(cell)
-    return {name: versions[name] for name in sorted(versions, key=lambda name: (name == "python", name))}
+@dataclass
+class Place:
+    """Every stored result for one case, start method and set of versions."""
+
+    sightings: list[Seen] = field(default_factory=list)  # oldest first
+
+    @cached_property
+    def _measured(self) -> list[CellResult]:
+        ranked = sorted(self.sightings, key=lambda seen: seen.entry.authority)
+        return [seen.cell for seen in ranked if seen.cell.status == "measured" and seen.cell.trials]
+
+    @cached_property
+    def cell(self) -> CellResult:
+        """The newest lock and script, with the trials of every run that had them."""
+        return pooled(self._measured) if self._measured else self.sightings[-1].cell
+
+    @cached_property
+    def others(self) -> list[CellResult]:
+        """The results with another lock, script or deadline, which cannot be added to those."""
+        setup = setup_of(self.cell)
+        return [cell for cell in self._measured if setup_of(cell) != setup]
 
 
 @dataclass
@@ -74,7 +107,7 @@ class MachineState:
     newest: Entry
     control: Entry | None = None
     findings: dict[str, Tracked] = field(default_factory=dict)
-    cells: dict[tuple[object, ...], Seen] = field(default_factory=dict)  # the best result for each case and version
+    places: dict[tuple[object, ...], Place] = field(default_factory=dict)
     nights: dict[tuple[str, str], dict[str, Seen]] = field(default_factory=dict)  # by scenario and case, then day
     latest_blocks: dict[tuple[str, str], Entry] = field(default_factory=dict)
 
@@ -87,6 +120,13 @@ class MachineState:
         return sorted(
             chosen, key=lambda t: (t.finding.control, t.first_seen, t.finding.metric == HANG_RATE), reverse=True
         )
+
+    def by_scenario(self) -> dict[str, list[Place]]:
+        """Returns each scenario's places. The scenarios that hang come first."""
+        found: dict[str, list[Place]] = {}
+        for place in self.places.values():
+            found.setdefault(place.cell.scenario, []).append(place)
+        return dict(sorted(found.items(), key=lambda item: (not any(p.cell.hang_rate.count for p in item[1]), item[0])))
 
     def unmeasured(self) -> list[tuple[str, str]]:
         """Returns each cell that its block's latest run could not measure, and why."""
@@ -102,7 +142,7 @@ class MachineState:
         return list(found)
 
 
-def machine_states(entries: list[Entry]) -> list[MachineState]:
+def machine_states(entries: list[Entry], blocks: Sequence[Block]) -> list[MachineState]:
     """Returns each machine's state: first those with new regressions, then with any finding, then the newest."""
     states: dict[str, MachineState] = {}
     for entry in entries:
@@ -111,15 +151,30 @@ def machine_states(entries: list[Entry]) -> list[MachineState]:
         state.control = entry if entry.summary.control else state.control
         _add_cells(state, entry)
         _add_findings(state, entry)
+    for state in states.values():
+        _mark_known([*state.findings.values()], blocks)
     return sorted(
         states.values(), key=lambda s: (bool(s.in_group("new")), bool(s.findings), s.newest.header.run), reverse=True
     )
 
 
-def _worth(seen: Seen) -> tuple[bool, bool, bool]:
-    return (
-        seen.cell.status == "measured" and seen.cell.trials > 0,
-        *seen.entry.authority,
+def _mark_known(findings: list[Tracked], blocks: Sequence[Block]) -> None:
+    """Marks what the matrix file has come to list, and the commit behind a release's known hang."""
+    for tracked in findings:
+        tracked.known = tracked.known or _is_listed(tracked, blocks)
+    known = {(t.finding.axis, s.signature) for t in findings if t.known for s in t.finding.symptoms[:1]}
+    for tracked in (tracked for tracked in findings if tracked.finding.commit):
+        tracked.known |= any((tracked.finding.axis, s.signature) in known for s in tracked.finding.symptoms[:1])
+
+
+def _is_listed(tracked: Tracked, blocks: Sequence[Block]) -> bool:
+    """Returns whether today's matrix file knows the finding. A night must test such an entry for itself."""
+    finding = tracked.finding
+    return tracked.entry.header.kind != "nightly" and any(
+        Metric.parse(finding.metric).is_among([entry.metric])
+        for block in blocks
+        if block.scenario.name == finding.scenario
+        for entry in known_between(block, finding.axis, finding.before, finding.after)
     )
 
 
@@ -128,12 +183,11 @@ def _add_cells(state: MachineState, entry: Entry) -> None:
     for cell in entry.summary.cells:
         if REMEDY in cell.at or (cell.is_at_a_commit and cell.id not in blamed):
             continue  # these would crowd out the releases
-        seen, case = Seen(cell, entry), case_name(cell)
+        seen = Seen(cell, entry)
         state.latest_blocks[entry.header.kind, cell.block] = entry
-        key = (case, *versions_of(cell).items())
-        if key not in state.cells or _worth(seen) >= _worth(state.cells[key]):
-            state.cells[key] = seen
-        if entry.header.kind == "nightly" and cell.at.get(LOCK) == TONIGHT and cell.trials:
+        key = (cell.scenario, *case_settings(cell, start_method=False), method_used(cell), *versions_of(cell).items())
+        state.places.setdefault(key, Place()).sightings.append(seen)
+        if entry.header.kind == "nightly" and cell.at.get(LOCK) == TONIGHT and cell.trials and not cell.copy_of:
             siblings = [
                 other for other in entry.summary.cells if other.block == cell.block and other.at.get(LOCK) == TONIGHT
             ]
@@ -163,8 +217,9 @@ def _add_findings(state: MachineState, entry: Entry) -> None:
             hang,
         )
         reported.add(id)
-        tracked = state.findings.setdefault(id, Tracked(id, finding, entry, day, finding.known, runs=0))
-        tracked.runs, tracked.gone = tracked.runs + 1, None
+        tracked = state.findings.setdefault(id, Tracked(id, finding, entry, day, finding.known))
+        tracked.reports.append((entry, finding))
+        tracked.gone = None
         if entry.header.kind in _KNOWING or tracked.entry.header.kind not in _KNOWING:
             tracked.finding, tracked.entry, tracked.known = finding, entry, finding.known
     # A night compares locks; any other run compares the two values themselves.

@@ -1,0 +1,57 @@
+"""Writes a view's throw-away repository, with one tagged commit a version, dated as that release is."""
+
+import contextlib
+import datetime
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from forkwatch.report.asv.series import Series
+from forkwatch.store.git import run_git
+
+# asv lists only regressions that last to the end of a branch, so a second branch ends at the latest one.
+BRANCHES = ("main", "latest-regression")
+
+
+class Commit(NamedTuple):
+    hash: str
+    time: int
+
+
+def _git(repository: Path, *arguments: str, script: str = "") -> str:
+    # Inside a git hook, GIT_DIR would aim all this at the user's own repository.
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    return run_git("-C", str(repository), *arguments, variables=variables, seconds=60, script=script).decode()
+
+
+def _noon(day: str) -> int | None:
+    with contextlib.suppress(ValueError):
+        return max(0, int(datetime.datetime.fromisoformat(f"{day}T12:00Z").timestamp()))
+    return None
+
+
+def _times(series: Series) -> dict[str, int]:
+    """Returns each version's time. One with no known day takes that of the next release that has one.
+
+    With no later one, it gets the day of the newest run, by which it had certainly been released.
+    """
+    times, later = {}, _noon(series.newest[:8]) or 0
+    for number, version in reversed(list(enumerate(series.versions))):
+        later = _noon(series.days.get(version, "")) or later
+        times[version] = later + number  # so that releases of one day keep their order
+    return dict(reversed(times.items()))
+
+
+def write_repository(repository: Path, series: Series | None) -> dict[str, Commit]:
+    repository.mkdir()
+    _git(repository, "init", "--quiet", "--template=", f"--initial-branch={BRANCHES[0]}")
+    times, script = _times(series) if series else {"empty": 0}, ""
+    for number, (version, time) in enumerate(times.items(), 1):
+        script += f"commit refs/heads/{BRANCHES[0]}\nmark :{number}\n"
+        script += f"committer forkwatch <> {time} +0000\ndata {len(version)}\n{version}\n"
+        script += f"reset refs/tags/{version}\nfrom :{number}\n\n"
+    regressions = series.regressions if series else ()
+    latest = max((number for number, version in enumerate(times, 1) if version in regressions), default=len(times))
+    _git(repository, "fast-import", "--quiet", script=f"{script}reset refs/heads/{BRANCHES[1]}\nfrom :{latest}\n\n")
+    hashes = _git(repository, "rev-list", "--reverse", f"refs/heads/{BRANCHES[0]}").split()
+    return {version: Commit(hash, time) for (version, time), hash in zip(times.items(), hashes, strict=True)}

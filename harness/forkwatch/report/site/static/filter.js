@@ -1,0 +1,102 @@
+// The filter. A package's name matches what ran with it, and may be followed by versions. Other words match text.
+"use strict";
+
+const TERM = /([^\s<>=!,]*)\s*((?:(?:[<>=!]=|[<>=])\s*[^\s<>=!,]*\s*,?\s*)*)/g;
+const CONDITION = /([<>=!]=|[<>=])\s*v?([^\s<>=!,]*)/g;
+
+const canonical = (name) => name.toLowerCase().replace(/[-_.]+/g, "-");
+const numbers = (version) => (version.match(/^\d+(\.\d+)*/)?.[0] ?? "").split(".").map(Number);
+
+function meets(version, [operator, wanted]) {
+  const prefix = wanted.replace(/\.?\*?$/, "");
+  if (!prefix) return true; // still being typed
+  if (["=", "==", "!="].includes(operator)) {
+    const isEqual = version.startsWith(prefix) && !/^\d/.test(version.slice(prefix.length));
+    return isEqual !== (operator === "!=");
+  }
+  const [ours, theirs] = [numbers(version), numbers(prefix)];
+  const places = Array.from({ length: Math.max(ours.length, theirs.length) }, (_, n) => (ours[n] ?? 0) - (theirs[n] ?? 0));
+  const order = places.find(Boolean) ?? 0;
+  return { "<": order < 0, "<=": order <= 0, ">": order > 0, ">=": order >= 0 }[operator];
+}
+
+// Returns the words to look for, and the packages with their conditions. A bare version belongs to the package before it.
+function parseQuery(query, known) {
+  const [words, packages] = [[], []];
+  let previous = null;
+  for (const [, word, specifier] of query.matchAll(TERM)) {
+    const conditions = [...specifier.matchAll(CONDITION)].map((match) => match.slice(1));
+    if (known.has(canonical(word)) || (word && conditions.length && conditions.every(([operator]) => operator !== "="))) {
+      packages.push((previous = { name: canonical(word), conditions }));
+    } else if (/^v?\d+\.\d/.test(word) || (previous && /^\d+\.?$/.test(word))) {
+      if (!previous) packages.push((previous = { name: null, conditions: [] }));
+      previous.conditions.push(["==", word.replace(/^v/, "")]);
+      previous = null;
+    } else if (word || specifier) {
+      words.push((word + specifier).trim().toLowerCase());
+      previous = null;
+    }
+  }
+  return { words, packages };
+}
+
+function isShown(item, { words, packages }) {
+  const has = (stack) => ({ name, conditions }) => Object.entries(stack).some(
+    ([other, version]) => version && [null, other].includes(name) && conditions.every((each) => meets(version, each)),
+  );
+  // Every finding has torch somewhere in its stack, so a bare name asks for the findings that blame that package.
+  const blames = item.element.dataset.blames;
+  if (blames && blames !== "lock" && packages.some(({ name, conditions }) => !conditions.length && name !== blames)) return false;
+  const text = item.element.textContent.toLowerCase();
+  return words.every((word) => text.includes(word)) && (!packages.length || item.stacks.some((stack) => packages.every(has(stack))));
+}
+
+function describe(count, { words, packages }) {
+  const named = packages.map(({ name, conditions }) => `${name ?? "any package "}${conditions.map((each) => each.join("")).join(",")}`);
+  const parts = [named.length && `with ${named.join(" and ")}`, words.length && `containing “${words.join("” and “")}”`];
+  return parts.some(Boolean) ? `${count} shown, ${parts.filter(Boolean).join(", ")}` : "";
+}
+
+function setUpFilter(form) {
+  const items = [...document.querySelectorAll("[data-stacks]")].map((element) => ({ element, stacks: JSON.parse(element.dataset.stacks) }));
+  const known = new Set(items.flatMap((item) => item.stacks.flatMap(Object.keys)));
+  const fields = [...form.querySelectorAll("input, select")];
+  form.querySelector("datalist").append(...[...known].sort().map((name) => new Option(name)));
+
+  function apply() {
+    const query = parseQuery(form.elements.q.value, known);
+    const machine = form.elements.machine?.value;
+    for (const section of document.querySelectorAll("[data-machine]")) section.hidden = Boolean(machine) && section.dataset.machine !== machine;
+    for (const item of items) item.element.hidden = !isShown(item, query);
+    form.elements.matches.value = describe(items.filter((item) => !item.element.closest("[hidden]")).length, query);
+    const byVersion = query.packages.length && !query.words.length;
+    for (const link of document.querySelectorAll("[data-keeps-filter]")) link.hash = byVersion ? new URLSearchParams({ q: form.elements.q.value }) : "";
+  }
+
+  function writeAddress() {
+    const chosen = fields.filter((field) => field.value).map((field) => [field.name, field.value]);
+    history.replaceState(null, "", "#" + new URLSearchParams(chosen));
+  }
+
+  function readAddress() {
+    // A link to a part of the page, such as the skip link, replaces the address too. The filter outlives it.
+    if (location.hash.length > 1 && !location.hash.includes("=")) {
+      if (fields.some((field) => field.value)) writeAddress();
+    } else {
+      const wanted = new URLSearchParams(location.hash.slice(1));
+      for (const field of fields) field.value = wanted.get(field.name) || "";
+    }
+    apply();
+  }
+
+  form.addEventListener("input", () => {
+    writeAddress();
+    apply();
+  });
+  form.addEventListener("submit", (event) => event.preventDefault());
+  addEventListener("hashchange", readAddress);
+  form.hidden = false;
+  readAddress();
+}
+
+document.querySelectorAll(".filters").forEach(setUpFilter);
