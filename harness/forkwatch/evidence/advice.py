@@ -29,5 +29,5 @@ def advice_for_failure(case: Case) -> str:
     if missing := re.search(r"No module named '?([\w.]+)", case.snapshot.output.strip().rpartition("\n")[2]):
         package, dot, _ = missing[1].partition(".")
         if not dot:
-            return f"Install the package that provides it, as in --with {package}."
+            return f"Install the package that provides it: --with {package}, if the package has the module's name."
     return ""
