@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from driver import wait_until
 from package_index import HANG, OK, Index
 
 from forkwatch.findings.summary import summarize
@@ -110,6 +111,18 @@ def test_a_chain_too_large_for_the_disk_is_measured_in_pieces(forkwatch, uses_de
     for first, second in (pair["cells"] for pair in forkwatch.stored("pairs.jsonl")):
         assert min(starts[second]) < max(starts[first])  # the arms of each comparison ran together
         assert min(starts[first]) < max(starts[second])
+
+
+def test_a_run_under_a_disk_limit_resumes_with_the_same_pieces(forkwatch, uses_demo, releases):
+    releases({f"1.{n}": PADDING + sleeping(0.5) for n in range(4)})
+    words = ["run", *uses_demo, "--vary=demo>=1", "--metric=hang_rate", "--trials=4", "--disk-limit=0.006"]
+    process = forkwatch.start(*words)
+    wait_until(lambda: forkwatch.stored("trials.jsonl"), 90)
+    process.terminate()
+    process.communicate(timeout=60)
+    ended = forkwatch.json(*words, "--resume", status=0)
+    assert any("copy_of" in cell for cell in ended["cells"])
+    assert {cell["trials"] for cell in ended["cells"]} == {4}
 
 
 def test_an_environment_that_cannot_fit_is_unavailable(forkwatch, uses_demo, releases):

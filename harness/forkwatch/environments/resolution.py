@@ -1,6 +1,5 @@
 """An interpreter and exact packages, with where each comes from."""
 
-import contextlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -64,8 +63,7 @@ class Resolution(msgspec.Struct, kw_only=True):
                 self._add_remote(entry, place, base)
             else:
                 self.packages[name] = entry["version"]
-                with contextlib.suppress(LookupError):
-                    self.sizes[name] = (entry.get("wheels") or [entry["sdist"]])[0]["size"]
+                self.sizes |= download_sizes([entry])
                 if keep_files:
                     self.files[name] = _files_only(entry, base)
 
@@ -97,8 +95,17 @@ def _files_only(entry: Entry, base: Path) -> Entry:
     return {"name": entry["name"], "version": entry["version"]} | {key: value for key, value in files.items() if value}
 
 
+def _first_file(entry: Entry) -> Entry:
+    first: Entry = (entry.get("wheels") or [entry.get("sdist", {})])[0]
+    return first
+
+
+def download_sizes(entries: Iterable[Entry]) -> dict[str, int]:
+    return {entry["name"]: size for entry in entries if (size := _first_file(entry).get("size"))}
+
+
 def _address(entry: Entry) -> str:
-    first = (entry.get("wheels") or [entry.get("sdist", {})])[0]
+    first = _first_file(entry)
     return str(first.get("url") or first.get("path"))
 
 

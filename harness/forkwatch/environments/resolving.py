@@ -26,6 +26,7 @@ from forkwatch.environments.local import fingerprint, local_wheel
 from forkwatch.environments.pip import uv_pip
 from forkwatch.environments.releases import Index
 from forkwatch.environments.resolution import Entry, Resolution, recall_origins, remember_origins
+from forkwatch.environments.sizes import all_sizes
 from forkwatch.model.errors import ToolFailed, Unavailable
 from forkwatch.model.planning import Recipe
 from forkwatch.model.sources import Source, is_path
@@ -65,7 +66,10 @@ def resolve(cache: Cache, recipe: Recipe, *, fetch: bool = True) -> Resolution:
         resolution.drop(name := recipe.commit.package)
         resolution.packages[name], resolution.sources[name] = wheel.version, f"{name} @ {wheel.path.as_uri()}"
     places = index.settings.places_key() if resolution.packages else ""
-    return replace(resolution, interpreter=executable, python=python, uv_settings=recipe.uv_settings, places=places)
+    resolution = replace(
+        resolution, interpreter=executable, python=python, uv_settings=recipe.uv_settings, places=places
+    )
+    return replace(resolution, sizes=all_sizes(cache, resolution)) if cache.limit else resolution
 
 
 def _exactly(cache: Cache, recipe: Recipe) -> Resolution:
