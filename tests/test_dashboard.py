@@ -194,3 +194,16 @@ def test_the_committed_history_is_one_picture_and_every_fact_is_shown(committed,
     page.get_by_role("link", name="forkwatch", exact=True).click()
     page.locator("[data-machine*=h200]").get_by_role("link", name="dataloader", exact=True).click()
     assert "helpful error" in page.locator("td[data-key=worker]").all_inner_texts()[0]
+
+
+def test_a_findings_page_has_its_own_stacks_however_often_its_hang_was_seen_since(committed, site):
+    page = site("ray 2.4.0 → 2.9.0")
+    assert "ray/_private/worker.py" in page.locator(".diagnosis").first.inner_text()  # Ray 1.13 has ray/worker.py
+
+
+def test_every_result_in_the_widest_grid_is_in_view_on_a_desktop(committed, site, browser):
+    browser.set_viewport_size({"width": 1280, "height": 800})
+    page = site()
+    page.locator(".cards").get_by_role("link", name="lightning_in_ray", exact=True).first.click()
+    page.wait_for_load_state()
+    assert page.locator(".scroll").first.evaluate("grid => grid.scrollWidth <= grid.clientWidth")

@@ -12,7 +12,7 @@ from forkwatch.model.summary import Summary
 from forkwatch.store.reading import DamagedRun, read_with_summary, run_folders
 from forkwatch.store.shards import missing_shards
 
-_ACCOUNTS_KEPT = 20
+_ACCOUNTS_KEPT = 20  # of each signature, besides those that a finding's page shows
 
 # Given a run, its stored summary if it has one, and the signatures of earlier runs. The store judges nothing itself,
 # so callers pass `findings.summary.summary_of`.
@@ -58,15 +58,16 @@ def readable_runs(results: Path, summarizer: Summarizer, damaged: list[str]) -> 
 
 
 def read_history(results: Path, summarizer: Summarizer) -> History:
-    history = History()
+    history, blamed = History(), set[str]()
     for folder, run, summary in readable_runs(results, summarizer, history.damaged):
         history.entries.append(Entry(folder, run.header, summary))
+        blamed.update(cell for finding in summary.findings for cell in finding.cells)
         for account in (account for accounts in run.accounts.values() for account in accounts):
             kept = history.accounts.setdefault(account.signature, {})
             kept.pop(account.cell, None)
             kept[account.cell] = account
-            if len(kept) > _ACCOUNTS_KEPT:
-                del kept[next(iter(kept))]
+            for cell in [cell for cell in kept if cell not in blamed][:-_ACCOUNTS_KEPT]:
+                del kept[cell]
     if missing := missing_shards([(entry.header, entry.summary) for entry in history.entries]):
         history.gaps.append(missing)
     return history

@@ -79,19 +79,20 @@ def _publish(series: Series, site: Path) -> None:
     (site / "data.js").write_text(f"var ASV_FILES = {json.dumps(files)};\n{_TRANSPORT}")
     page = (site / "index.html").read_text(encoding="utf-8")
     page = re.sub(r'(src|(?<=stylesheet" )href)="https://[^"]*/([^"/]+)"[^>]*', _local_copy, page)
+    page = page.replace('href="#/regressions"', f'href="#/regressions?branch={BRANCHES[1]}"')
     (site / "index.html").write_text(
         page.replace("</head>", '<script src="data.js"></script>\n</head>'), encoding="utf-8"
     )
 
 
 def _show_versions(path: Path, axis: str) -> None:
-    """Makes asv's pages name versions instead of our made-up commits, and open on the latest regression."""
+    """Makes asv's pages name versions instead of our made-up commits, and open on the whole history."""
     index = json.loads(path.read_text())
     index["revision_to_hash"] |= {str(revision): tag for tag, revision in index["tags"].items()}
     index["hash_length"] = 40
     # asv appends the version. The dashboard then shows what was found with it.
     index["show_commit_url"] = "../../runs.html?night=" if axis == NIGHT else f"../../index.html#q={quote(f'{axis}==')}"
-    index["params"]["branch"] = sorted(index["params"]["branch"], key=lambda branch: branch == BRANCHES[0])
+    index["params"]["branch"] = sorted(index["params"]["branch"], key=BRANCHES.index)
     path.write_text(json.dumps(index))
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from forkwatch.model.axes import START_METHODS
+from forkwatch.model.axes import START_METHODS, shortened
 from forkwatch.model.cases import NEVER_RAN, NO_CHILD, case_settings, method_used, versions_of
 from forkwatch.model.metrics import FORKED_CHILD, POISONS_FORK, TOTAL, Metric
 from forkwatch.model.summary import CellResult
@@ -13,6 +13,7 @@ from forkwatch.report import phrases
 from forkwatch.report.site.state import Place, Tracked
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_STACKS = 300, 16, 6
+_RARE = 0.2  # of a table's cells
 
 
 class Square(NamedTuple):
@@ -97,7 +98,20 @@ def settings_of(cell: CellResult, *, start_method: bool = False) -> str:
     return ", ".join(case_settings(cell, start_method=start_method))
 
 
+def _with_rare_keys_folded(values: list[_Value]) -> list[_Value]:
+    """Moves what few cells have into the settings, so that columns of blanks do not push the results out of view."""
+    counts = Counter(name for value in values for name in value.row)
+    rare = {name for name, count in counts.items() if count < len(values) * _RARE}
+
+    def folded(row: dict[str, str]) -> dict[str, str]:
+        parts = [row.get("settings", ""), *(f"{name} {text}" for name, text in row.items() if name in rare)]
+        return {name: row[name] for name in row if name not in rare} | {"settings": ", ".join(filter(None, parts))}
+
+    return [value._replace(row=folded(value.row)) for value in values] if rare else values
+
+
 def _pivot(values: list[_Value], columns: list[str], gap: Square) -> Grid:
+    values = _with_rare_keys_folded(values)
     names = list(dict.fromkeys(name for value in values for name, text in value.row.items() if text))
     names.sort(key=lambda name: (name == "start method", name == "settings", name == "python"))
     found: dict[tuple[str, ...], dict[str, _Value]] = {}
@@ -107,7 +121,7 @@ def _pivot(values: list[_Value], columns: list[str], gap: Square) -> Grid:
     ordered = sorted(found, key=lambda row: [(bool(text), version_order(text), text) for text in row])
     rows = [
         Row(
-            list(row),
+            list(map(shortened, row)),
             [found[row][column].square if column in found[row] else gap for column in shown],
             [*{id(value.cell): value.cell for value in found[row].values()}.values()],
         )
@@ -128,15 +142,19 @@ def hang_grid(places: list[Place]) -> Grid:
     columns = sorted(dict.fromkeys((*methods, *used)), key=lambda column: (column == NEVER_RAN, column == NO_CHILD))
     grid = _pivot(values, columns, NEVER_MEASURED)
     for row in grid.rows:
+        # A start method means nothing to a script that starts no child, and nobody can ask for the other columns.
+        gaps = START_METHODS if {*map(method_used, row.cells)} != {NO_CHILD} else ()
         for number, column in enumerate(grid.columns):
-            if column not in START_METHODS and row.squares[number] is NEVER_MEASURED:
-                row.squares[number] = NOT_RECORDED  # nobody can ask for these
+            if column not in gaps and row.squares[number] is NEVER_MEASURED:
+                row.squares[number] = NOT_RECORDED
     return grid
 
 
 def time_square(cell: CellResult, step: str) -> Square:
     timing = cell.steps[step]
     detail = f"{phrases.seconds(timing.p10)} to {phrases.seconds(timing.p90)}"
+    if timing.trials == 1:
+        detail = "one trial"
     detail += phrases.on_hardware(str(Metric("step", step)), cell) + ("" if timing.alone else ", beside other trials")
     return Square("plain", phrases.seconds(timing.median), detail)
 

@@ -80,13 +80,14 @@ def _run_page(entry: Entry) -> str:
 
 
 def _sightings(history: History) -> dict[str, list[tuple[Seen, int]]]:
-    """Returns, for each signature, the newest sighting in each place."""
+    """Returns, for each signature, the newest sighting in each place, with how many counted trials had it."""
     places: dict[str, dict[tuple[str, str], tuple[Seen, int]]] = {}
     for entry in history.entries:
         for cell in entry.summary.cells:
-            for symptom in (*cell.uncounted_hangs, *cell.uncounted_failures, *cell.hangs, *cell.failures):
-                place = (entry.header.machine.name, cell.label)
-                places.setdefault(symptom.signature, {})[place] = (Seen(cell, entry), symptom.count)
+            counts = {symptom.signature: 0 for symptom in (*cell.uncounted_hangs, *cell.uncounted_failures)}
+            counts |= {symptom.signature: symptom.count for symptom in (*cell.hangs, *cell.failures)}
+            for signature, count in counts.items():
+                places.setdefault(signature, {})[entry.header.machine.name, cell.label] = (Seen(cell, entry), count)
     newest = {
         signature: sorted(seen.values(), key=lambda s: s[0].entry.header.run) for signature, seen in places.items()
     }
