@@ -207,3 +207,15 @@ def test_every_result_in_the_widest_grid_is_in_view_on_a_desktop(committed, site
     page.locator(".cards").get_by_role("link", name="lightning_in_ray", exact=True).first.click()
     page.wait_for_load_state()
     assert page.locator(".scroll").first.evaluate("grid => grid.scrollWidth <= grid.clientWidth")
+
+
+def test_a_hang_that_the_matrix_file_has_come_to_expect_no_longer_stands(forkwatch, site):
+    block = f'[default.a]\nscenario = "{forkwatch.script(SWITCH)}"\ntimeout = 1\ntrials = 1\n'
+    (forkwatch.folder / "hang").touch()
+    forkwatch.script(block, "forkwatch.toml")
+    forkwatch("matrix")
+    assert "1 cell hung" in banner(site())[1]
+    forkwatch.script(block + 'expect = "fail"', "forkwatch.toml")
+    assert "1 cell hung" in banner(site())[1]
+    forkwatch.script(block + 'expect = "hang"', "forkwatch.toml")
+    assert banner(site())[0] == "fine"

@@ -1,13 +1,14 @@
 """The status of the whole store: every answer in a ledger stands until a later run has measured the same thing."""
 
 import datetime
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from forkwatch.findings.conclusion import status_of, troubles
-from forkwatch.model.axes import REMEDY
+from forkwatch.model.axes import REMEDY, is_ordered
 from forkwatch.model.cases import case_name
 from forkwatch.model.ledger import Answer
+from forkwatch.model.planning import Block
 from forkwatch.model.summary import CellResult, Summary
 from forkwatch.model.words import plural
 from forkwatch.report.pooling import setup_of
@@ -17,7 +18,7 @@ from forkwatch.store.history import Entry, History
 STALE_DAYS = 7
 _NIGHTS_MISSED = 7  # a block that so many nights have left out has been removed or renamed
 _TROUBLED = ("unhealthy", "tolerated", "unmeasured")
-# Searches and asv measure single versions on purpose, so only the newest of their runs has a say.
+# Searches, remedies and asv go looking for a hang, so such a run has a say only while it is the newest.
 _LASTING = ("run", "matrix", "nightly")
 
 
@@ -53,13 +54,32 @@ def _is_superseded(answer: Answer, cell: CellResult, later: list[list[CellResult
     )
 
 
+def _holds(block: Block, cell: CellResult) -> bool:
+    """A cell does not record its matrix, and blocks of several may share a name. Their settings tell them apart."""
+    if (block.name, block.scenario.name) != (cell.block, cell.scenario):
+        return False
+    axes = block.axes()
+    return all(value in axes.get(axis, ()) for axis, value in cell.at.items() if not is_ordered(axis))
+
+
+def _is_expected_now(trouble: Trouble, blocks: Sequence[Block]) -> bool:
+    """Returns whether the cell's block has come to `expect` this hang or failure since it was stored."""
+    entry, answer = trouble
+    if answer.question.kind != "health" or entry.header.kind not in ("matrix", "nightly"):
+        return False
+    cell = entry.summary.cell(answer.question.cells[0])
+    own = [block for block in blocks if _holds(block, cell)]
+    return bool(own) and all(answer.metric in block.expect for block in own)
+
+
 def _standing(entries: list[Entry]) -> Iterator[Trouble]:
     """Yields one machine's troubles that no later run has superseded, newest first."""
     later: dict[tuple[str, str, str], list[list[CellResult]]] = {}
     nights = 0
     for entry in reversed(entries):
         is_newest, is_night = entry is entries[-1], entry.header.kind == "nightly"
-        if not is_newest and (entry.header.kind not in _LASTING or (is_night and nights >= _NIGHTS_MISSED)):
+        is_lasting = entry.header.kind in _LASTING and not entry.summary.remedies
+        if not is_newest and (not is_lasting or (is_night and nights >= _NIGHTS_MISSED)):
             continue
         own = [cell for cell in entry.summary.cells if REMEDY not in cell.at and not cell.purpose]
         for answer in (answer for answer in entry.summary.ledger if answer.result in _TROUBLED):
@@ -93,9 +113,10 @@ def _doubts(history: History, states: list[MachineState], fresh_since: str) -> l
     return [text for text, applies in doubts.items() if applies]
 
 
-def banner_of(history: History, states: list[MachineState]) -> Banner:
+def banner_of(history: History, states: list[MachineState], blocks: Sequence[Block]) -> Banner:
     by_machine = [[entry for entry in history.entries if entry.header.machine.name == s.machine.name] for s in states]
     standing = [trouble for entries in by_machine for trouble in _standing(entries)]
+    standing = [trouble for trouble in standing if not _is_expected_now(trouble, blocks)]
     standing.sort(key=lambda trouble: trouble.entry.header.run, reverse=True)
     fresh_since = _fresh_since(history.entries)
     style, words = _verdict(history, states, [trouble.answer for trouble in standing], fresh_since)

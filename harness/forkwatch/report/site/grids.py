@@ -13,6 +13,7 @@ from forkwatch.report import phrases
 from forkwatch.report.site.state import Place, Tracked
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_STACKS = 300, 16, 6
+_STRIP = 28
 _RARE = 0.2  # of a table's cells
 
 
@@ -92,6 +93,12 @@ def tally(places: list[Place]) -> str:
     counts = Counter(outcome(place.cell) for place in places)
     order = ("hung", "failed", "with no hang seen", "skipped", "unavailable", "not measured")
     return ", ".join(f"{counts[word]} {word}" for word in order if counts[word])
+
+
+def strip(places: list[Place]) -> list[str]:
+    """Returns the styles of a card's squares. Trouble comes first, so that clean cells cannot crowd it out."""
+    styles = sorted(hang_square(place.cell).style for place in places)
+    return sorted(styles, key=lambda style: (not style.startswith("hangs"), style in ("clean", "thin")))[:_STRIP]
 
 
 def settings_of(cell: CellResult, *, start_method: bool = False) -> str:

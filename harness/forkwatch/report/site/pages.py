@@ -135,7 +135,8 @@ def write_pages(
 ) -> None:
     states, sightings = machine_states(history.entries, blocks), _sightings(history)
     tracked = [each for state in states for each in state.findings.values()]
-    banner, pictures = banner_of(history, states), {state.machine.name: timelines(state) for state in states}
+    banner = banner_of(history, states, blocks)
+    pictures = {state.machine.name: timelines(state) for state in states}
     site = _Site(folder, states=states, history=history, sightings=sightings, banner=banner, pictures=pictures)
     site.write("index.html", asv_axes=asv_axes, asv_problem=asv_problem, stale_days=STALE_DAYS)
     site.write("fork-safety.html", "fork_safety.html")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from forkwatch.model.axes import PYTHON
 from forkwatch.model.metrics import HANG_RATE, IMPORT, INIT, PROBE, TOTAL, Metric
 from forkwatch.model.summary import CellResult
 from forkwatch.model.versions import version_order
@@ -58,7 +59,8 @@ def timelines(state: MachineState) -> list[dict[str, Any]]:
     """Returns a picture for each package with enough dated releases, the one with the most first."""
     days: dict[str, dict[str, str]] = {}
     for cell in (seen.cell for place in state.places.values() for seen in place.sightings):
-        for name in cell.released.keys() & cell.at.keys():
+        # Python's minors get their patches on the same days, so a date says nothing of their order.
+        for name in (cell.released.keys() & cell.at.keys()) - {PYTHON}:
             days.setdefault(name, {})[cell.at[name]] = cell.released[name]
     panels: dict[str, list[dict[str, Any]]] = {}
     for scenario, places in sorted(state.by_scenario().items()) if days else ():

@@ -63,7 +63,9 @@ function figure(picture, { ink, page }, width, height) {
     for (const line of panel.lines) {
       const number = names.indexOf(line.name) % COLOURS.length;
       const shared = { yaxis: `y${index + 1}`, legendgroup: line.name };
-      const style = { line: { color: COLOURS[number], width: 2.5 }, marker: { symbol: SHAPES[number], size: 7 } };
+      // Rates often coincide at zero, so there each line's markers are smaller than those beneath them.
+      const size = panel.kind === "rate" ? Math.max(5, 15 - 4 * panel.lines.indexOf(line)) : 7;
+      const style = { line: { color: COLOURS[number], width: 2.5 }, marker: { symbol: SHAPES[number], size } };
       const showlegend = Boolean(line.name) && !inLegend.has(line.name);
       inLegend.add(line.name);
       // The intervals of rates are too wide to shade.
