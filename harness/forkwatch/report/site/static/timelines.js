@@ -24,7 +24,7 @@ function figure(picture, { ink, page }, width, height) {
   const span = (Math.max(...times) - Math.min(...times)) / DAY;
   const isMinorEnough = new Set(everyPoint.map((p) => minor(p.version))).size === new Set(column(everyPoint, "version")).size;
   const labelled = spaced(everyPoint, (span * (isMinorEnough ? 32 : 46)) / (width - 110));
-  const margin = { l: 10, r: 24, t: isNarrow ? 126 : 106, b: 48 + (names.length > 1 ? (isNarrow ? 20 * names.length : 26) : 0) };
+  const margin = { l: 10, r: 24, t: isNarrow ? 126 : 106, b: 48 + (names.length > 1 ? (isNarrow ? 30 * names.length : 26) : 0) };
   const gap = (isNarrow ? 56 : 44) / (height - margin.t - margin.b);
   const layout = {
     height,
@@ -34,7 +34,7 @@ function figure(picture, { ink, page }, width, height) {
     plot_bgcolor: page,
     hovermode: "closest",
     title: {
-      text: `<b>${picture.title}</b>`, x: 0.01, y: 1 - 22 / height, font: { size: isNarrow ? 14 : 21 },
+      text: `<b>${picture.title}</b>`, x: 0.01, y: 1 - 22 / height, font: { size: isNarrow ? 12 : 21 },
       subtitle: { text: picture.method.join(isNarrow ? "<br>" : " "), font: { size: isNarrow ? 10 : 12, color: ink } },
     },
     showlegend: names.length > 1,
