@@ -163,6 +163,7 @@ def test_the_filter_reads_packages_and_versions_and_outlives_the_skip_link(commi
 
     assert blamed("ray") == {"ray"}
     assert blamed("torch") == {"torch"}
+    assert blamed("lightning") == {"pytorch-lightning"}
     assert blamed("PyTorch_Lightning") == {"pytorch-lightning"}
     field.focus()
     page.get_by_role("link", name="Skip to the content").focus()
@@ -174,7 +175,7 @@ def test_the_filter_reads_packages_and_versions_and_outlives_the_skip_link(commi
     page.wait_for_load_state()
     versions = page.locator("table.grid").first.locator("tr:visible th[data-key=ray]")
     assert set(versions.all_inner_texts()) == {"2.4.0", "2.6.3", "2.7.2", "2.8.1"}
-    for query in ("ray 2.2", "ray==2.2", "ray=2.2.*", "2.2.0"):  # not 2.20
+    for query in ("ray 2.2", "ray==2.2", "ray=2.2.*", "ray~=2.2.0", "2.2.0"):  # not 2.20
         page.get_by_label("Filter").fill(query)
         assert set(versions.all_inner_texts()) == {"2.2.0"}, query
 

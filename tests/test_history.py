@@ -126,9 +126,19 @@ def test_a_run_under_a_disk_limit_resumes_with_the_same_pieces(forkwatch, uses_d
 
 
 def test_an_environment_that_cannot_fit_is_unavailable(forkwatch, uses_demo, releases):
-    releases({"1.0": PADDING + OK})
-    done = forkwatch("run", *uses_demo, "--vary=demo=1.0", "--disk-limit=0.0005", status=3)
-    assert "Raise the limit" in done.stdout
+    releases({"1.0": PADDING + OK, "1.1": PADDING + OK})
+    forkwatch("run", *uses_demo, "--vary=demo=1.0", "--trials=1", status=0)
+    for version in ("1.0", "1.1"):  # built already, and not
+        done = forkwatch("run", *uses_demo, f"--vary=demo={version}", "--disk-limit=0.0005", status=3)
+        assert "Raise the limit" in done.stdout
+    assert len(list(forkwatch.folder.glob("cache/environments/*/forkwatch-lock.txt"))) == 1  # none went in vain
+
+
+def test_a_run_too_short_to_decide_does_not_hide_a_stored_regression(forkwatch, uses_demo):
+    words = ["run", *uses_demo, "--vary=demo=1.1,1.2", "--metric=hang_rate"]
+    forkwatch(*words, status=1)
+    forkwatch(*words, "--trials=1")
+    assert forkwatch.json("compare", "1.1", "1.2", status=1)["findings"][0]["kind"] == "regression"
 
 
 def test_a_night_with_room_for_two_locks_still_measures_its_anchor(forkwatch, uses_demo, releases):

@@ -9,7 +9,7 @@ from pathlib import Path
 import tomli_w
 
 from forkwatch.environments.cache import READY, Cache
-from forkwatch.environments.disk import check_limit, drop_downloads, make_room
+from forkwatch.environments.disk import check_limit, drop_downloads, make_room, refuse_if_too_large
 from forkwatch.environments.index import UvSettings
 from forkwatch.environments.interpreters import describe
 from forkwatch.environments.pip import uv_pip
@@ -45,10 +45,13 @@ def build(cache: Cache, resolution: Resolution) -> Environment:
     executable = resolution.interpreter
     if not resolution.untouched:
         home = _home(cache, resolution)
+        refuse_if_too_large(cache, resolution)
         try:
             cache.use(home)
             with cache.building(home):
-                if not is_built(cache, resolution):
+                if is_built(cache, resolution):
+                    check_limit(cache)
+                else:
                     _install(cache, resolution, home)
         except OSError as error:
             raise Unavailable(f"cannot write to the cache: {error.strerror}. `forkwatch clean` frees it.") from None

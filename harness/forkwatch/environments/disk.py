@@ -82,6 +82,12 @@ def _evict_until(cache: Cache, most: float, keep: Mapping[str, str]) -> int:
     return size
 
 
+def refuse_if_too_large(cache: Cache, resolution: Resolution) -> None:
+    """Refuses an environment that could not fit even alone, so that nothing is evicted for it."""
+    if cache.limit and _LEAST_GROWTH * sum(resolution.sizes.values()) > cache.limit:
+        raise _too_large(cache, estimated_size([resolution]))
+
+
 def make_room(cache: Cache, resolution: Resolution) -> None:
     """Evicts enough for an environment to be built, and refuses one whose downloads alone cannot fit."""
     if not cache.limit:

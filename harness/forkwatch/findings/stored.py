@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from forkwatch.findings.comparisons import compare_pair
 from forkwatch.findings.ledger import about_records, with_ledger
 from forkwatch.findings.summary import summarize
 from forkwatch.model.axes import LOCK, PYTHON, RUN, is_ordered
@@ -52,6 +53,25 @@ def _is_at(cell: Cell, axis: str, version: str) -> bool:
     return is_exact and same_value(version, actual)
 
 
+def _verdicts(match: _Match) -> set[str]:
+    pair = _stored_pair(match)
+    return {comparison.verdict for comparison in compare_pair(match.first.run, pair)} if pair else set()
+
+
+def _most_telling(options: list[_Match]) -> _Match:
+    """Returns the first match, unless it is undecided where an earlier run of the very same thing found a change."""
+
+    def setup(match: _Match) -> list[object]:
+        return [(side.cell.lock, side.cell.script) for side in (match.first, match.second)]
+
+    for match in (match for match in options if setup(match) == setup(options[0])):
+        if "changed" in (verdicts := _verdicts(match)):
+            return match
+        if "undecided" not in verdicts:
+            break
+    return options[0]
+
+
 def compare_versions(runs: Sequence[Run], ends: tuple[str, str], axis: str | None, blocks: Sequence[Block]) -> Summary:
     """Compares two versions in each case, from the newest run that measured both, or else the newest of each."""
     found: dict[tuple[str, bytes], tuple[list[_Side], list[_Side]]] = {}
@@ -65,9 +85,9 @@ def compare_versions(runs: Sequence[Run], ends: tuple[str, str], axis: str | Non
     matches = []
     for (name, _), (firsts, seconds) in found.items():
         options = [_Match(name, first, second) for first in firsts[-20:] for second in seconds[-20:] if first != second]
-        matches += sorted(
-            options, key=lambda match: (match.first.run is match.second.run, _stored_pair(match) is not None)
-        )[-1:]
+        options.sort(key=lambda match: (match.first.run is match.second.run, _stored_pair(match) is not None))
+        if options:
+            matches.append(_most_telling(options[::-1]))
     if not matches:
         held = "; ".join(
             f"{name} {', '.join(sorted(values, key=version_order)[-12:])}" for name, values in stored.items()
@@ -140,7 +160,7 @@ def _stored_pair(match: _Match) -> Pair | None:
 def _copy(side: _Side, into: Run, id: str, axis: str, *, renumber: bool) -> Cell:
     replace = msgspec.structs.replace
     at = side.cell.at | ({RUN: side.run.header.run} if axis == RUN else {})
-    cell = into.cells[id] = replace(side.cell, id=id, at=at)
+    cell = into.cells[id] = replace(side.cell, id=id, at=at, copy_of=msgspec.UNSET)
     trials = side.run.trials[side.cell.id]
     into.trials[id] = {n: replace(trial, cell=id, round=n if renumber else trial.round) for n, trial in trials.items()}
     into.audits[id] = side.run.audits.get(side.cell.id, [])

@@ -11,7 +11,7 @@ from forkwatch.model.metrics import BENCHMARKS, FAILURE_RATE, HANG_RATE, Benchma
 from forkwatch.model.summary import CellResult
 from forkwatch.plan.scenarios import built_in_names
 from forkwatch.report.asv.repository import BRANCHES, Commit, write_repository
-from forkwatch.report.asv.series import Series
+from forkwatch.report.asv.series import Point, Series
 from forkwatch.stats.intervals import jeffreys_interval
 from forkwatch.stats.latency import RATIO
 
@@ -69,6 +69,17 @@ def _benchmarks(series: Series) -> list[Benchmark]:
             if timing.alone and cell.scenario not in built_in:
                 steps.setdefault(name, set()).add(cell.scenario)
     return [*BENCHMARKS, *(step_benchmark(name, *users) for name, users in steps.items())]
+
+
+def points_of(series: Series, patterns: list[str]) -> list[Point]:
+    """Returns the points that have a value in a benchmark whose name matches any of asv's --bench patterns."""
+    return [
+        point
+        for benchmark in _benchmarks(series)
+        for point, cell in series.cells.items()
+        if _reading(benchmark, cell)
+        and any(re.search(pattern, f"{benchmark.name}({_quoted(point.case)})") for pattern in patterns)
+    ]
 
 
 def write_view(series: Series | None, view: Path) -> None:

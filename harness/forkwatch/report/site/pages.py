@@ -138,7 +138,8 @@ def write_pages(
     banner = banner_of(history, states, blocks)
     pictures = {state.machine.name: timelines(state) for state in states}
     site = _Site(folder, states=states, history=history, sightings=sightings, banner=banner, pictures=pictures)
-    site.write("index.html", asv_axes=asv_axes, asv_problem=asv_problem, stale_days=STALE_DAYS)
+    has_new = any(each.group == "new" for each in tracked)
+    site.write("index.html", has_new=has_new, asv_axes=asv_axes, asv_problem=asv_problem, stale_days=STALE_DAYS)
     site.write("fork-safety.html", "fork_safety.html")
     site.write("history.html")
     site.write("badge.svg")

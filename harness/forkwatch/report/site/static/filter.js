@@ -1,15 +1,17 @@
 // The filter. A package's name matches what ran with it, and may be followed by versions. Other words match text.
 "use strict";
 
-const TERM = /([^\s<>=!,]*)\s*((?:(?:[<>=!]=|[<>=])\s*[^\s<>=!,]*\s*,?\s*)*)/g;
-const CONDITION = /([<>=!]=|[<>=])\s*v?([^\s<>=!,]*)/g;
+const TERM = /([^\s<>=!~,]*)\s*((?:(?:[<>=!~]=|[<>=])\s*[^\s<>=!~,]*\s*,?\s*)*)/g;
+const CONDITION = /([<>=!~]=|[<>=])\s*v?([^\s<>=!~,]*)/g;
 
 const canonical = (name) => name.toLowerCase().replace(/[-_.]+/g, "-");
+const isCalled = (full, name) => full === name || full.endsWith(`-${name}`); // pytorch-lightning is called lightning
 const numbers = (version) => (version.match(/^\d+(\.\d+)*/)?.[0] ?? "").split(".").map(Number);
 
 function meets(version, [operator, wanted]) {
   const prefix = wanted.replace(/\.?\*?$/, "");
   if (!prefix) return true; // still being typed
+  if (operator === "~=") return meets(version, [">=", prefix]) && meets(version, ["==", prefix.replace(/\.[^.]*$/, "")]);
   if (["=", "==", "!="].includes(operator)) {
     const isEqual = version.startsWith(prefix) && !/^\d/.test(version.slice(prefix.length));
     return isEqual !== (operator === "!=");
@@ -26,7 +28,7 @@ function parseQuery(query, known) {
   let previous = null;
   for (const [, word, specifier] of query.matchAll(TERM)) {
     const conditions = [...specifier.matchAll(CONDITION)].map((match) => match.slice(1));
-    if (known.has(canonical(word)) || (word && conditions.length && conditions.every(([operator]) => operator !== "="))) {
+    if ([...known].some((full) => isCalled(full, canonical(word))) || (word && conditions.length && conditions.every(([operator]) => operator !== "="))) {
       packages.push((previous = { name: canonical(word), conditions }));
     } else if (/^v?\d+\.\d/.test(word) || (previous && /^\d+\.?$/.test(word))) {
       if (!previous) packages.push((previous = { name: null, conditions: [] }));
@@ -42,11 +44,11 @@ function parseQuery(query, known) {
 
 function isShown(item, { words, packages }) {
   const has = (stack) => ({ name, conditions }) => Object.entries(stack).some(
-    ([other, version]) => version && [null, other].includes(name) && conditions.every((each) => meets(version, each)),
+    ([other, version]) => version && (name === null || isCalled(other, name)) && conditions.every((each) => meets(version, each)),
   );
   // Every finding has torch somewhere in its stack, so a bare name asks for the findings that blame that package.
   const blames = item.element.dataset.blames;
-  if (blames && blames !== "lock" && packages.some(({ name, conditions }) => !conditions.length && name !== blames)) return false;
+  if (blames && blames !== "lock" && packages.some(({ name, conditions }) => !conditions.length && !isCalled(blames, name))) return false;
   const text = item.element.textContent.toLowerCase();
   return words.every((word) => text.includes(word)) && (!packages.length || item.stacks.some((stack) => packages.every(has(stack))));
 }
