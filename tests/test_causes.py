@@ -34,7 +34,7 @@ def test_each_kind_of_cause_is_found_and_they_add_up(forkwatch, metric, command)
     forkwatch.script("import subprocess, sys; subprocess.run([sys.executable, 'script.py'])", "launch.py")
     summary = forkwatch.json("run", "--vary-env=ARM=old,new", f"--metric={metric}", *(command or [script]), status=0)
     (finding,) = summary["findings"]
-    found = {(cause["what"], cause["where"].split()[-1]): cause for cause in finding["causes"]}
+    found = {(cause["what"], cause["where"].rpartition(" ")[2]): cause for cause in finding["causes"]}
     assert found.keys() >= {
         ("importing heavy", "<module>"),
         ("sleeping", "connect"),

@@ -230,7 +230,7 @@ def test_the_probes_json_is_json(value):
 def test_the_store_gives_back_what_it_was_given(records):
     header = Header(run="r", kind="run", started="2026-01-01T00:00:00Z", machine=Machine("m", "cpu", 1, 1, "x"))
     with tempfile.TemporaryDirectory() as folder, RunWriter.create(Path(folder), header, Scrubber({})) as writer:
-        writer.add_cell(Cell(id="a", scenario="s"))
+        writer.add_cell(Cell(id="a", scenario="s", gpus=0))
         for record in records:
             writer.add_trial(record)
         assert read_run(writer.folder) == writer.run

@@ -35,6 +35,7 @@ def test_a_regression_and_its_recovery(forkwatch, uses_demo):
         "same",
         "changed",
         "changed",
+        "same",  # the two ends
     ]
     assert [cell["as_of"] for cell in summary["cells"]][2:] == ["2024-03-10", "2024-06-10"]
     finding = summary["findings"][0]

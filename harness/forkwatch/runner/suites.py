@@ -1,5 +1,6 @@
 """What the asv suites in benchmarks/ are made of. Their trials go through the harness, into the same store."""
 
+import contextlib
 import itertools
 import math
 import os
@@ -62,7 +63,8 @@ def _measure_once(block: Block, root: Path) -> CellResult:
 
 def track(benchmark: Benchmark, root: Path, *scenarios: str, matrix: str = "default") -> Callable[[str], float]:
     """Returns an asv benchmark with one case for each cell that the matrix in `root` has for these scenarios."""
-    blocks = _cases(root, matrix, scenarios or benchmark.scenarios)
+    with contextlib.chdir(root):  # a script is named by its path from the working folder, and asv's is elsewhere
+        blocks = _cases(Path(), matrix, scenarios or benchmark.scenarios)
     cases = {benchmark_case(benchmark, name, len(visible_gpus())): block for name, block in blocks.items()}
 
     def measure(case: str) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from forkwatch.model.axes import shortened
 from forkwatch.model.metrics import HANG_RATE, TOTAL, Metric
 from forkwatch.model.summary import CellResult, Finding
 from forkwatch.model.versions import version_order
@@ -53,10 +54,10 @@ def _chart(along: str, metric: str, lines: Lines, marks: Marks, cells: int) -> d
         "note": " ".join(notes),
         "kind": "rate" if metric == HANG_RATE else "time",
         "dates": along == _NIGHT,
-        "xs": [*map(label, xs)],
+        "xs": [label(shortened(x)) for x in xs],
         "lines": [{"name": label(names[name]), "points": points[name]} for name in joined],
         "loose": loose,
-        "marks": [[label(x), kind] for x, kind in kinds.items()],
+        "marks": [[label(shortened(x)), kind] for x, kind in kinds.items()],
     }
 
 

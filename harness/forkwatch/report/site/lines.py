@@ -4,6 +4,7 @@ import html
 from collections.abc import Iterable
 from typing import Any
 
+from forkwatch.model.axes import shortened
 from forkwatch.model.cases import NO_CHILD, case_settings, method_used, versions_of
 from forkwatch.model.metrics import HANG_RATE, Metric
 from forkwatch.model.summary import CellResult
@@ -62,7 +63,7 @@ def point(x: str, name: str, cell: CellResult, metric: str) -> dict[str, Any]:
             plural(timing.trials, "trial") + ("" if timing.alone else ", beside other trials"),
         ]
     text = "<br>".join(map(label, [name, *words]))
-    return {"x": label(x), "y": values[0], "low": values[1], "high": values[2], "text": text}
+    return {"x": label(shortened(x)), "y": values[0], "low": values[1], "high": values[2], "text": text}
 
 
 def split_names(names: Iterable[tuple[str, ...]]) -> tuple[str, dict[tuple[str, ...], str]]:
