@@ -100,7 +100,10 @@ class Scheduler:
                 needed.setdefault(resolutions[job.cell.id].key, (resolutions[job.cell.id], []))[1].append(job)
         for resolution, users in needed.values():
             if is_built(self._cache, resolution):
-                self._built(users, build(self._cache, resolution))
+                try:
+                    self._built(users, build(self._cache, resolution))
+                except Unavailable as refusal:  # it does not fit --disk-limit
+                    self._built(users, refusal)
             else:
                 self._to_build.append((resolution, users))
 
