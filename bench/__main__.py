@@ -2,13 +2,16 @@
 
 import sys
 
-from bench import calibration, dashboard, evidence, false_alarms, overhead, ranks, stress, verdicts
+from bench import calibration, dashboard, evidence, false_alarms, overhead, ranks, stress, verdicts, watching
 
 BENCHMARKS = {
     "small": verdicts.small_script,
     "lightning": verdicts.lightning,
     "parking": verdicts.parking,
     "overhead": overhead.main,
+    "watch": watching.own_cost,
+    "watch-suite": watching.suite,
+    "watch-training": watching.training,
     "evidence": evidence.main,
     "ranks": ranks.main,
     "dashboard": dashboard.main,

@@ -13,6 +13,12 @@ from typing import Any, NamedTuple
 import psutil
 
 FORKWATCH = [sys.executable, "-m", "forkwatch"]
+_WITH_LOOPBACK = (
+    "import os, sys, forkwatch.trial.kernel as k; k.bring_up_loopback(); os.execvp(sys.argv[1], sys.argv[1:])"
+)
+# A prefix for a command that runs outside a trial. It then stays on loopback, and all that it starts ends with it.
+_UNSHARE = ["unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc"]
+CONTAINED = [*_UNSHARE, sys.executable, "-c", _WITH_LOOPBACK]
 
 
 class Measured(NamedTuple):

@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from bench.running import Measured, measure, scratch, stored_trials
+from bench.running import CONTAINED, Measured, measure, scratch, stored_trials
 from forkwatch.environments.building import build
 from forkwatch.environments.cache import Cache
 from forkwatch.environments.resolving import resolve
@@ -55,27 +55,12 @@ SLOW = (
     "import sys, time\ntime.sleep(3)\nend = time.process_time() + "
     "float(sys.argv[1])\nwhile time.process_time() < end: pass"
 )
-# The loop needs namespaces too: to end what `timeout` leaves, and to keep Ray on loopback.
-_WITH_LOOPBACK = (
-    "import os, sys, forkwatch.trial.kernel as k; k.bring_up_loopback(); os.execvp(sys.argv[1], sys.argv[1:])"
-)
-_CONTAINED = [
-    "unshare",
-    "--map-root-user",
-    "--net",
-    "--pid",
-    "--fork",
-    "--mount-proc",
-    sys.executable,
-    "-c",
-    _WITH_LOOPBACK,
-]
 
 
 def _run_shell_loop(folder: Path, commands: list[list[str]]) -> tuple[float, list[int]]:
     """Runs each command TRIALS times under `timeout`. Returns the seconds taken, and the hangs of each command."""
     lines = [
-        f"{shlex.join([*_CONTAINED, 'timeout', '-k', '1', str(DEADLINE), *command])} >/dev/null 2>&1; echo {arm} $?"
+        f"{shlex.join([*CONTAINED, 'timeout', '-k', '1', str(DEADLINE), *command])} >/dev/null 2>&1; echo {arm} $?"
         for arm, command in enumerate(commands)
         for _ in range(TRIALS)
     ]

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from forkwatch.evidence.stacks import parse_dump
 from forkwatch.evidence.tracebacks import tracebacks
+from forkwatch.model.durations import parse_duration
 from forkwatch.model.errors import BadInput
 from forkwatch.model.locks import lock_text, locked_packages
 from forkwatch.model.records import Cell, Header, Machine, Trial
@@ -177,7 +178,7 @@ def test_a_date_is_never_misread(day, spelling):
 
 @given(st.integers(0, 99), st.integers(0, 99), st.integers(1, 999))
 def test_durations_and_shards(hours, minutes, seconds):
-    assert values.parse_duration(f"{hours}h {minutes}m{seconds}s") == hours * 3600 + minutes * 60 + seconds
+    assert parse_duration(f"{hours}h {minutes}m{seconds}s") == hours * 3600 + minutes * 60 + seconds
     assert parse_shard(f"{seconds}/{seconds + hours}") == (seconds, seconds + hours)
 
 

@@ -10,7 +10,7 @@ import pytest
 from driver import PROGRAMS
 
 from forkwatch.evidence.threads import call_in
-from forkwatch.trial.variables import reader_variables
+from forkwatch.trial.probing import reader_variables
 
 MECHANISMS = PROGRAMS / "mechanisms.py"
 # argument: the rule, words that must appear, and whether every edge of a cycle can be seen

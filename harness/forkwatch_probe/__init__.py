@@ -1,7 +1,7 @@
 """Lets a scenario tell forkwatch more than its exit status.
 
-This package runs inside the environment under test, in every process of a trial: standard library only, Python
-3.7 and later. Outside a trial the calls record nothing, so a scenario still runs with plain `python`.
+This package runs inside the environment under test, in every process of a trial or a watched job: standard library
+only, Python 3.7 and later. Elsewhere the calls record nothing, so a scenario still runs with plain `python`.
 """
 
 from __future__ import annotations

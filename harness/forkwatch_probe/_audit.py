@@ -1,9 +1,8 @@
-"""Records the signal handlers that a forked child inherits and the native threads that it loses. Warm-ups only."""
+"""Records the signal handlers that a forked child inherits and the native threads that it loses."""
 
 from __future__ import annotations
 
 import os
-import signal
 import sys
 import time
 
@@ -11,11 +10,30 @@ from forkwatch_probe._forks import python_threads
 
 _RUNTIME = ("libc.", "libc-", "libpthread", "ld-", "libstdc++", "libgcc", "[")
 _STACK_TOP = 256 * 1024
+_signal = __import__("_signal")  # `signal` imports enum, which would slow the start of every process
+_ALIASES = ("SIGCLD", "SIGIOT", "SIGPOLL")
+_SIGNALS = {
+    name: n for name, n in vars(_signal).items() if name[:3] == "SIG" and name[3] != "_" and name not in _ALIASES
+}
+_libraries: dict[str, str] = {}  # of this process's living native threads, by thread id
 
 
-def inherited() -> dict[str, object]:
-    """Returns the audit's fields for a fork: the signal handlers, the thread count, and native threads by library."""
-    record: dict[str, object] = {"handlers": _handlers()}
+def handlers() -> dict[str, object]:
+    """Returns a fork's field for the signal handlers that are written in Python. It never releases the GIL."""
+    found = {}
+    for name, number in _SIGNALS.items():
+        handler = _signal.getsignal(number)
+        handler = getattr(handler, "func", handler)  # a functools.partial
+        code = getattr(handler, "__code__", None)
+        if isinstance(code, type(handlers.__code__)):
+            found[name] = (code.co_filename, code.co_firstlineno, code.co_name)
+    return {"handlers": found}
+
+
+def native_threads() -> dict[str, object]:
+    """Returns a fork's fields for the thread count, and for native threads by library. A thread is read only once."""
+    global _libraries
+    record: dict[str, object] = {}
     try:
         tids = os.listdir("/proc/self/task")
         record["threads"] = len(tids)
@@ -23,21 +41,13 @@ def inherited() -> dict[str, object]:
         # if some thread is not a Python thread.
         if len(tids) > len(sys._current_frames()):
             python = {os.getpid(), *python_threads().values()}
-            record["native"] = threads_by_library("self", [tid for tid in tids if int(tid) not in python])
+            known = {tid: library for tid, library in _libraries.items() if tid in tids}
+            new = [tid for tid in tids if int(tid) not in python and tid not in known]
+            _libraries = {**known, **_starting_libraries("self", new)}
+            record["native"] = _counts(_libraries)
     except (OSError, ValueError, IndexError):
-        pass  # /proc is hidden or differs here; the handlers are still worth having
+        pass  # /proc is hidden or differs here
     return record
-
-
-def _handlers() -> dict[str, tuple[str, int, str]]:
-    handlers = {}
-    for number in signal.Signals:
-        handler = signal.getsignal(number)
-        handler = getattr(handler, "func", handler)  # a functools.partial
-        code = getattr(handler, "__code__", None)
-        if code is not None:
-            handlers[number.name] = (code.co_filename, code.co_firstlineno, code.co_name)
-    return handlers
 
 
 def _mappings(pid: str) -> list[tuple[int, int, str]]:
@@ -63,20 +73,30 @@ def _stack_pointer(pid: str, tid: str) -> int | None:
 
 def threads_by_library(pid: str, tids: list[str]) -> dict[str, int]:
     """Counts threads by the library that started them."""
-    counts: dict[str, int] = {}
+    return _counts(_starting_libraries(pid, tids))
+
+
+def _counts(libraries: dict[str, str]) -> dict[str, int]:
+    names = [name for name in libraries.values() if name]
+    return {name: names.count(name) for name in dict.fromkeys(names)}
+
+
+def _starting_libraries(pid: str, tids: list[str]) -> dict[str, str]:
+    """Returns the library that started each thread. It is empty for a thread that Python itself started."""
+    found: dict[str, str] = {}
     if not tids:
-        return counts
+        return found
     mappings = _mappings(pid)
     code = [entry for entry in mappings if entry[2] and not entry[2].startswith(_RUNTIME)]
+    python = ("libpython", os.path.basename(os.path.realpath(f"/proc/{pid}/exe")))
     with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
         for tid in tids:
             try:
                 library = _starting_library(_stack_pointer(pid, tid), memory.fileno(), mappings, code)
             except OSError:
                 continue  # the thread has just ended
-            if not library.startswith(("libpython", os.path.basename(os.path.realpath(f"/proc/{pid}/exe")))):
-                counts[library] = counts.get(library, 0) + 1
-    return counts
+            found[tid] = "" if library.startswith(python) else library
+    return found
 
 
 def _starting_library(

@@ -5,7 +5,11 @@ from __future__ import annotations
 import os
 import time
 
+DUMP_SIGNAL = 57  # a real-time signal that neither Python nor the C library uses
 _PATH = os.environ.get("FORKWATCH_EVENTS")
+# A test suite may replace these with mocks, also wherever a module holds one by name. A tuple keeps the real ones.
+_REAL = (os.open, os.write, os.close, os.chmod, os.getpid, time.monotonic)
+MODE_AFTER_A_LOSS = 0o700  # a file's mode can be changed on a full disk, so that is how a lost event is reported
 _ESCAPES = {code: f"\\u{code:04x}" for code in (*range(32), 34, 92)}
 
 
@@ -29,14 +33,20 @@ def encode(value: object) -> str:
 def emit(event: str, **fields: object) -> None:
     if not _PATH:
         return
-    fields.update(event=event, pid=os.getpid(), at=time.monotonic())
+    open_file, write, close, chmod, getpid, monotonic = _REAL
+    fields.update(event=event, pid=getpid(), at=monotonic())
     line = (encode(fields) + "\n").encode("utf-8", "replace")
     # One unbuffered append takes no lock, so it is safe across threads, forks and signal handlers.
     try:
-        descriptor = os.open(_PATH, os.O_WRONLY | os.O_APPEND)
+        descriptor = open_file(_PATH, os.O_WRONLY | os.O_APPEND)
         try:
-            os.write(descriptor, line)
+            if write(descriptor, line) == len(line):
+                return
         finally:
-            os.close(descriptor)
+            close(descriptor)
     except OSError:
         pass  # the program under test must not fail because its observer did
+    try:
+        chmod(_PATH, MODE_AFTER_A_LOSS)
+    except OSError:
+        pass

@@ -10,8 +10,10 @@ from forkwatch_probe._events import emit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
     from types import FrameType
+
+    Fields = Callable[[], dict[str, object]]
 
 _STDLIB = os.path.dirname(os.__file__) + os.sep
 _PROBE = os.path.dirname(__file__) + os.sep
@@ -52,8 +54,8 @@ def _site(innermost: FrameType) -> tuple[str, int, str]:
     return frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name
 
 
-def record_forks(audit: Callable[[], dict[str, object]] | None) -> None:
-    """Registers the fork hooks. In a warm-up, `audit` returns further fields for the record of each fork."""
+def record_forks(early: Sequence[Fields] = (), late: Sequence[Fields] = (), detailed: float = _MOST_DETAILED) -> None:
+    """Registers the fork hooks. For an audit, further fields come from `early` before a fork and `late` after it."""
 
     def before() -> None:
         global _fork_count
@@ -66,10 +68,10 @@ def record_forks(audit: Callable[[], dict[str, object]] | None) -> None:
         record: dict[str, object] = {"site": _site(caller)}
         if caller.f_globals.get("__name__") == "multiprocessing.popen_fork":
             record["method"] = "fork"
-        if _fork_count <= _MOST_DETAILED:
+        if _fork_count <= detailed:
             record["others"] = [_site(frame) for ident, frame in sys._current_frames().items() if ident != me][:32]
-            if audit:
-                record.update(audit())
+            for fields in early:
+                record.update(fields())
         _pending[me] = record
 
     def after_in_parent() -> None:
@@ -77,8 +79,10 @@ def record_forks(audit: Callable[[], dict[str, object]] | None) -> None:
         if record is not None:
             try:
                 record.setdefault("threads", os.stat("/proc/self/task").st_nlink - 2)
-            except OSError:
-                pass
+                for fields in late:
+                    record.update(fields())
+            except Exception:
+                pass  # /proc is hidden, or a test has put a mock in place of something that reads it
             emit("fork", **record)
 
     def after_in_child() -> None:
@@ -88,5 +92,5 @@ def record_forks(audit: Callable[[], dict[str, object]] | None) -> None:
             emit("cuda", site=record["site"], touched=in_bad_fork())
 
     os.register_at_fork(before=before, after_in_parent=after_in_parent)
-    if audit:
+    if early:
         os.register_at_fork(after_in_child=after_in_child)

@@ -26,15 +26,20 @@ class _ImportHook:
 
     def __init__(self, after: dict[str, Callable[[ModuleType], None]]) -> None:
         self._after = after
+        self._finding: set[str] = set()  # other hooks ask every finder in turn too, this one included
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
         if name in _LAUNCHERS and _is_starting_a_process():
             emit("method", method=_LAUNCHERS[name])
-        if name not in self._after:
+        if name not in self._after or name in self._finding:
             return None
         callback = self._after[name]
-        specs = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
-        spec = next((spec for spec in specs if spec is not None), None)
+        self._finding.add(name)
+        try:
+            specs = (finder.find_spec(name, path) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            spec = next((spec for spec in specs if spec is not None), None)
+        finally:
+            self._finding.discard(name)
         if spec is not None and spec.loader is not None and not isinstance(spec.loader, type):
             execute = spec.loader.exec_module
 
@@ -59,7 +64,7 @@ def _set_default_start_method(context: ModuleType) -> None:
     context._default_context._default_context = context._concrete_contexts[os.environ["FORKWATCH_START_METHOD"]]
 
 
-def _dump_stacks_on_signal() -> None:
+def _dump_stacks_on_signal(*, on_a_crash_too: bool) -> None:
     """Sets up faulthandler, which gives the frame of a crash, and gives stacks where ptrace is refused."""
     import faulthandler
 
@@ -67,7 +72,7 @@ def _dump_stacks_on_signal() -> None:
     try:
         file = os.open(path, os.O_WRONLY | os.O_APPEND)
         faulthandler.register(int(number), file, all_threads=True)
-        if not faulthandler.is_enabled():
+        if on_a_crash_too and not faulthandler.is_enabled():
             faulthandler.enable(file, all_threads=False)
     except OSError:
         pass  # this process runs as another user
@@ -78,9 +83,40 @@ def _note_launch(event: str, _: object) -> None:
         emit("launch")
 
 
+def _record_tests(config: ModuleType) -> None:
+    try:
+        from forkwatch_probe._pytest import add_plugin
+    except ImportError:
+        return  # the cache has been cleared since this process started
+    add_plugin(config)
+
+
+def _record_forks(*, is_watched: bool) -> None:
+    if not is_watched and "FORKWATCH_AUDIT" not in os.environ:
+        record_forks()
+        return
+    from forkwatch_probe._audit import handlers, native_threads
+
+    if is_watched:
+        # There is no warm-up, so every fork is audited. Reading threads releases the GIL, so it waits for the fork.
+        record_forks(early=[handlers], late=[native_threads], detailed=float("inf"))
+    else:
+        record_forks(early=[handlers, native_threads])
+
+
 def install() -> None:
-    emit("hooked")
-    after: dict[str, Callable[[ModuleType], None]] = {"torch.distributed.distributed_c10d": record_groups}
+    if any(isinstance(finder, _ImportHook) for finder in sys.meta_path):
+        return  # one forkwatch runs inside another, and the probe is on the path twice
+    is_watched = "FORKWATCH_WATCHED" in os.environ
+    emit("hooked", python=sys.executable if is_watched else "")
+    after: dict[str, Callable[[ModuleType], None]] = {
+        "torch.distributed.distributed_c10d": record_groups,
+        "_pytest.config": _record_tests,
+    }
+    if is_watched:
+        from forkwatch_probe._errors import record_errors
+
+        after.update(record_errors())
     record_exits()
     if "FORKWATCH_READER" in os.environ:
         from forkwatch_probe._yama import admit_reader
@@ -91,7 +127,7 @@ def install() -> None:
         if "FORKWATCH_AUDIT" in os.environ and hasattr(sys, "addaudithook"):
             sys.addaudithook(_note_launch)  # a program that this one starts may not load these hooks
     if "FORKWATCH_STACKS" in os.environ:
-        _dump_stacks_on_signal()
+        _dump_stacks_on_signal(on_a_crash_too=not is_watched)
         after["asyncio"] = list_tasks_on_signal
     if "FORKWATCH_REMEDY" in os.environ:
         from forkwatch_probe._remedies import apply
@@ -101,12 +137,7 @@ def install() -> None:
         from forkwatch_probe._shake import Shaker
 
         after["threading"] = Shaker(int(os.environ["FORKWATCH_SHAKE"])).shake_thread_starts
-    if "FORKWATCH_AUDIT" in os.environ:
-        from forkwatch_probe._audit import inherited  # late, because it imports signal and enum
-
-        record_forks(audit=inherited)
-    else:
-        record_forks(audit=None)
+    _record_forks(is_watched=is_watched)
     for name in [name for name in after if name in sys.modules]:  # a .pth file got there first
         after.pop(name)(sys.modules[name])
     sys.meta_path.insert(0, _ImportHook(after))

@@ -1,24 +1,35 @@
-"""Becomes `sitecustomize` in a trial: installs the hooks, then runs the `sitecustomize` that it hides."""
+"""Becomes `sitecustomize` in a job: installs the hooks, then runs the `sitecustomize` that it hides.
+
+A watched job may start any Python, however old, so this file has no syntax that one of them would refuse.
+"""
 
 import os
 import sys
 
-from forkwatch_probe._hooks import install
 
-
-def _run_hidden_sitecustomize() -> None:
+def _run_hidden_sitecustomize():  # type: ignore[no-untyped-def]
     here = os.path.dirname(__file__)
     path, this = sys.path[:], sys.modules.pop(__name__)
     sys.path[:] = [entry for entry in path if entry != here]
     try:
         __import__(__name__)
     except ImportError as error:
-        if error.name != __name__:
+        if getattr(error, "name", __name__) != __name__:
             raise
     finally:
         sys.path.insert(path.index(here), here)
         sys.modules.setdefault(__name__, this)
 
 
-install()
-_run_hidden_sitecustomize()
+# Without bytecode, each process would compile the probe again. It is written to forkwatch's own cache.
+_as_set, sys.dont_write_bytecode = sys.dont_write_bytecode, False
+try:
+    from forkwatch_probe._hooks import install
+
+    install()
+except Exception:
+    if "FORKWATCH_WATCHED" not in os.environ:  # a watched job goes on as it would without us
+        raise
+finally:
+    sys.dont_write_bytecode = _as_set
+_run_hidden_sitecustomize()  # type: ignore[no-untyped-call]

@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     from forkwatch.environments.cache import Cache
     from forkwatch.environments.cleaning import clean
-    from forkwatch.plan.values import parse_duration
+    from forkwatch.model.durations import parse_duration
     from forkwatch.report.phrases import size
 
     cache, freed = Cache(), 0

@@ -11,13 +11,14 @@ from rich.text import Text
 from forkwatch.cli.output import print_json
 from forkwatch.findings.conclusion import concluded
 from forkwatch.model.axes import Axis
+from forkwatch.model.durations import parse_duration
 from forkwatch.model.errors import BadInput
 from forkwatch.model.planning import Block
 from forkwatch.model.records import Cell, Pair
 from forkwatch.model.summary import Summary
 from forkwatch.model.words import plural
 from forkwatch.plan.groups import parse_shard
-from forkwatch.plan.values import parse_count, parse_duration, parse_gigabytes
+from forkwatch.plan.values import parse_count, parse_gigabytes
 from forkwatch.report import phrases
 from forkwatch.report.terminal import Printer, plain_console
 from forkwatch.runner.listener import Listener, Progress

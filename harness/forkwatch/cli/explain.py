@@ -9,12 +9,11 @@ import msgspec
 from forkwatch.cli.output import print_document, print_json
 from forkwatch.evidence.accounts import account_for_hang
 from forkwatch.evidence.merging import merge_snapshots
-from forkwatch.evidence.roles import is_busy
 from forkwatch.model.errors import BadInput, require_linux
 from forkwatch.model.evidence import Account, Snapshot
 from forkwatch.model.records import FORMAT
 from forkwatch.model.textfiles import read_text
-from forkwatch.report.accounts import as_markdown, as_text
+from forkwatch.report.accounts import as_document, as_markdown, as_text, signs_of_progress
 from forkwatch.store.privacy import Scrubber
 
 _LARGEST_FILE = 256 * 2**20
@@ -41,12 +40,9 @@ def main(arguments: argparse.Namespace) -> int:
     first, *others = arguments.what
     pid = int(first) if not others and re.fullmatch(r"-?\d{1,10}", first.strip()) else None
     account = _explain_files(arguments.what) if pid is None else _explain_live(pid, arguments)
-    progress = None if account.diagnosis else _signs_of_progress(account.snapshot)
+    progress = signs_of_progress(account)
     if arguments.format == "json":
-        fields = {
-            name: value for name, value in msgspec.structs.asdict(account).items() if name not in ("outcome", "cell")
-        }
-        print_json({"format": FORMAT, "pid": pid, "progress": progress, **fields})
+        print_json(as_document(account, progress, pid))
     elif arguments.format == "markdown":
         print_document(as_markdown(account, progress))
     else:
@@ -102,14 +98,3 @@ def _explain_files(names: list[str]) -> Account:
     if not files:
         raise BadInput("none of these files holds a rank of a distributed job. Explain each of them alone.")
     return account_for_hang(merge_snapshots(list(snapshots.values())))
-
-
-def _signs_of_progress(snapshot: Snapshot) -> str | None:
-    cores = sum(thread.cpu for process in snapshot.processes for thread in process.threads if is_busy(thread))
-    signs = {
-        f"used {cores:.1f} cores (as a spinning hang would too)": cores > 0,
-        f"wrote {snapshot.written:,} bytes": snapshot.written > 0,
-        f"started {snapshot.started} processes": snapshot.started > 0,
-    }
-    seen = [text for text, shown in signs.items() if shown]
-    return f"in {snapshot.window:g} s it {' and '.join(seen)}" if seen else None

@@ -20,6 +20,7 @@ COMMANDS = {
     "gate": "compare a local checkout with its last release",
     "compare": "compare two stored versions or runs",
     "merge": "report the shards of a run as one",
+    "watch": "run a command once, and say why if it hangs",
     "explain": "say why a live process tree is stuck",
     "report": "write the dashboard and the asv site",
     "list": "show the built-in scenarios and the matrices",
@@ -28,7 +29,7 @@ COMMANDS = {
     "sync": "pull results from a git branch, or push them to it",
     "clean": "show the cache, and free it",
 }
-_NEED_LINUX = ("matrix", "run", "bisect", "narrow", "nightly", "gate", "explain", "clean", "doctor")
+_NEED_LINUX = ("matrix", "run", "bisect", "narrow", "nightly", "gate", "watch", "explain", "clean", "doctor")
 
 
 class Parser(argparse.ArgumentParser):
@@ -65,6 +66,8 @@ def _dispatch(words: list[str]) -> int:
     command = importlib.import_module(f"forkwatch.cli.{name}")
     parser = Parser(prog=f"forkwatch {name}", description=command.__doc__, allow_abbrev=False)
     command.add_arguments(parser)
+    if hasattr(command, "with_separator"):
+        words = command.with_separator(words)
     cut = words.index("--") if "--" in words else len(words)
     arguments = parser.parse(words[:cut])
     if words[cut + 1 :] and not hasattr(arguments, "rest"):
@@ -81,7 +84,8 @@ def main(words: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="replace")  # an ASCII locale has no arrows
     try:
         status = _dispatch(list(sys.argv[1:] if words is None else words))
-        sys.stdout.flush()  # a closed pipe shows only now
+        if sys.stdout:
+            sys.stdout.flush()  # a closed pipe shows only now
         return status
     except ForkwatchError as error:
         print(f"forkwatch: {error}", file=sys.stderr)

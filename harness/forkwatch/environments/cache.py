@@ -119,7 +119,8 @@ class Cache:
                 (folder / "forkwatch_probe").mkdir(parents=True)
                 for name, text in sources.items():
                     (folder / "forkwatch_probe" / name).write_text(text)
-                (folder / "forkwatch_probe" / "_sitecustomize.py").rename(folder / "sitecustomize.py")
+                (folder / "last").write_text(sources["_sitecustomize.py"])
+                (folder / "last").rename(folder / "sitecustomize.py")  # so that half a folder never looks whole
         return folder
 
 

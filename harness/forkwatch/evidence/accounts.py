@@ -87,10 +87,10 @@ def _involves_a_fork_or_a_package(waiter: Waiter) -> bool:
     return not waiter.link.ranks and (is_in_package or (waiter.process.forked and waiter.process.python))
 
 
-def account_for_hang(snapshot: Snapshot, *, had_deadline: bool = False) -> Account:
+def account_for_hang(snapshot: Snapshot, *, had_deadline: bool = False, use_rules: bool = True) -> Account:
     """Returns the account of a hang. Its signature comes from the rule that fits, or else from the wait chain."""
     case = Case(snapshot)
-    found = diagnose(case)
+    found = diagnose(case) if use_rules else None
     diagnosis = found.diagnosis if found else None
     advice = advice_for_hang(case) if had_deadline and not diagnosis else ""
     return Account(

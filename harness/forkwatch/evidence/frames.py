@@ -27,7 +27,8 @@ def python_frame(file: str, line: int, function: str) -> Frame:
 
 def is_probes(frame: Frame) -> bool:
     """Returns whether a frame belongs to one of the probe's hooks, which the job would not have on its own."""
-    return frame.file.startswith(tuple(f"forkwatch_probe/_{name}" for name in ("exits", "groups", "hooks", "remedies")))
+    hooks = ("errors", "exits", "groups", "hooks", "remedies")
+    return frame.file.startswith(tuple(f"forkwatch_probe/_{name}" for name in hooks))
 
 
 def standard_file(frame: Frame) -> str:

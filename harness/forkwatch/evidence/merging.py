@@ -24,6 +24,7 @@ def merge_snapshots(snapshots: Sequence[Snapshot]) -> Snapshot:
         merged.started += snapshot.started
         merged.written += snapshot.written
         merged.output += snapshot.output
+        merged.test = merged.test or snapshot.test
         merged.missing += [problem for problem in snapshot.missing if problem not in merged.missing]
     return merged
 

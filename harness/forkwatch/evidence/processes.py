@@ -27,13 +27,14 @@ class CaptureOptions:
     show_environment: bool = False
     dump_file: Path | None = None
     sockets: socket.socket | None = None
+    helpers: tuple[int, ...] = ()  # processes of ours under the root, which are left out with their descendants
 
 
 def _members(root: int, options: CaptureOptions) -> list[procfs.Stat]:
     """Returns the processes under `root`, leaving out forkwatch's own."""
     # `explain` may be run from inside the tree that it reads.
     ours = {root} if options.skip_root else {entry.pid for entry in procfs.tree_under(os.getpid())}
-    return [entry for entry in procfs.tree_under(root) if entry.pid not in ours]
+    return [entry for entry in procfs.tree_under(root, without=options.helpers) if entry.pid not in ours]
 
 
 def read_processes(root: int, options: CaptureOptions, snapshot: Snapshot) -> None:

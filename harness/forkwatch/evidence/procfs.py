@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 _TICKS = os.sysconf("SC_CLK_TCK")
@@ -55,14 +56,14 @@ def stat(pid: int, proc: str = "/proc") -> Stat | None:
     )
 
 
-def tree_under(root: int, proc: str = "/proc") -> list[Stat]:
-    """Returns the root and its descendants, parents first.
+def tree_under(root: int, proc: str = "/proc", without: Collection[int] = ()) -> list[Stat]:
+    """Returns the root and its descendants, parents first, but not the processes in `without` or theirs.
 
     This scans all of /proc, because many kernels are built without the `children` file.
     """
     children: dict[int, list[Stat]] = {}
     tree = []
-    for entry in filter(None, (stat(pid, proc) for pid in numbers_in(proc))):
+    for entry in filter(None, (stat(pid, proc) for pid in numbers_in(proc) if pid not in without)):
         children.setdefault(entry.parent, []).append(entry)
         if entry.pid == root:
             tree.append(entry)

@@ -22,8 +22,8 @@ import msgspec
 from forkwatch.evidence import procfs
 from forkwatch.evidence.frames import is_probes, native_name, python_frame
 from forkwatch.model.evidence import Frame
+from forkwatch_probe._events import DUMP_SIGNAL
 
-DUMP_SIGNAL = 57  # a real-time signal that neither Python nor the C library uses
 _INNERMOST, _OUTERMOST = 60, 20
 _MOST_TASKS = 20
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+|\?+) in (.*)$', re.MULTILINE)

@@ -9,6 +9,7 @@ from forkwatch.model.evidence import Exit, Fork, Frame, Process, Snapshot, Threa
 GIL = "gil"
 ORPHANED = "orphaned"  # the lock's owner is no thread of its process
 INHERITED = "inherited "  # before the name of a lock that the forking thread held
+_LATEST_RECORD = 10.0  # seconds between a fork and its record, on a crowded machine
 
 
 class Tree:
@@ -91,11 +92,15 @@ class Tree:
         frames = {frame for thread in process.threads for frame in thread.frames}
         # The kernel rounds a process's start time down to 10 ms, and a fork is recorded only after it returns.
         born = self.snapshot.at - process.age + 0.01
+        forks = [
+            fork for fork in forks if abs(fork.at - born) < _LATEST_RECORD
+        ]  # a long job's records are not all kept
         return min(forks, key=lambda fork: (fork.site not in frames, abs(fork.at - born)), default=None)
 
     def audit_of(self, process: Process) -> Fork | None:
-        """Returns what the warm-up's audit recorded at the call site that forked a process."""
-        fork = self.fork_of(process)
+        """Returns the audit of the fork that made a process, or else the warm-up's audit of the same call site."""
+        if (fork := self.fork_of(process)) in self.snapshot.audit:
+            return fork
         return next((audited for audited in self.snapshot.audit if fork and audited.site == fork.site), None)
 
     def fork_site(self, process: Process) -> Frame | None:

@@ -111,6 +111,8 @@ def explain_hang(case: Case, diagnosis: Diagnosis | None) -> str:
     lines = _lines(rows, diagnosis)
     if case.snapshot.step:
         lines.insert(0, f"In the step {case.snapshot.step!r}:")
+    if case.snapshot.test:
+        lines.insert(0, f"In the test {case.snapshot.test}:")
     missing = [*case.snapshot.missing, *([] if diagnosis else _unseen_ranks(case))]
     return "\n".join([*lines, *(f"Missing: {problem}." for problem in missing)])
 

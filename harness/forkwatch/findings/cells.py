@@ -8,9 +8,9 @@ import msgspec
 
 from forkwatch.model.evidence import Fork
 from forkwatch.model.metrics import FAILURE_RATE, FORKS, HANG_RATE, OUTCOMES, RATES, TOTAL
-from forkwatch.model.records import Trial
+from forkwatch.model.records import Trial, test_digest
 from forkwatch.model.run import Run
-from forkwatch.model.summary import CellResult, Fact, Rate, Symptom, Timing
+from forkwatch.model.summary import CellResult, Fact, Rate, Symptom, TestResult, Timing
 from forkwatch.stats.intervals import exact_interval
 from forkwatch.stats.latency import quantile
 
@@ -102,6 +102,23 @@ def symptoms_of(run: Run, trials: Sequence[Trial], metric: str, seen_before: set
     return symptoms
 
 
+def results_of_tests(trials: Sequence[Trial]) -> list[TestResult]:
+    """Returns each test that hung or failed, the worst first. A trial that ended before the test does not count."""
+    hung = Counter(id for trial in trials for id in trial.hung_tests)
+    failed = Counter(id for trial in trials for id in trial.failed_tests)
+    results = []
+    for id in sorted(hung | failed, key=lambda id: (-hung[id], -failed[id], id)):
+        digest = test_digest(id)
+        reached = sum(
+            (trial.outcome == "ok" and not trial.failed_tests)
+            or id in (*trial.hung_tests, *trial.failed_tests)
+            or digest in trial.passed_tests
+            for trial in trials
+        )
+        results.append(TestResult(id, rate_from(hung[id], reached), rate_from(failed[id], reached)))
+    return results
+
+
 def _first_fork_at_each_site(forks: list[Fork]) -> list[Fork]:
     """Returns the sites' first forks, in the order in which each site was last used."""
     firsts = {fork.site: fork for fork in reversed(forks)}
@@ -128,6 +145,7 @@ def summarize_cell(run: Run, id: str, seen_before: set[str]) -> CellResult:
         hangs=symptoms_of(run, trials, HANG_RATE, seen_before),
         failures=symptoms_of(run, trials, FAILURE_RATE, seen_before),
         discarded=dict(Counter(each.reason for each in run.discards if each.cell == id and each.cause != "abandoned")),
+        tests=results_of_tests(trials),
     )
     add_uncounted(run, cell, seen_before)
     return cell

@@ -87,7 +87,7 @@ class Process(Struct, kw_only=True, omit_defaults=True):
 
 
 class Fork(Struct, kw_only=True, omit_defaults=True):
-    """One fork. Only the warm-up's audit fills in `native`, `handlers` and `cuda`."""
+    """One fork. Only an audit fills in `native`, `handlers` and `cuda`."""
 
     pid: int
     site: Frame
@@ -139,7 +139,8 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True):
     exits: list[Exit] = []
     groups: list[Group] = []
     step: str | None = None
-    step_pid: int | None = None
+    test: str | None = None
+    step_pid: int | None = None  # of the process that the step or the test is in
     output: str = ""
     missing: list[str] = []
     silence: float | None = None  # the share of its time since it last printed, if it had printed over a while

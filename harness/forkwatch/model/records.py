@@ -1,5 +1,6 @@
 """What a run stores as it goes. docs/results.md defines every field."""
 
+import hashlib
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
@@ -147,6 +148,14 @@ class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
     gpu: bool = False  # it loaded the CUDA driver
     extra: bool = False  # past a fixed number of trials: it confirms a fact, and counts in no rate or time
     discarded: tuple[Outcome, ...] = ()  # how earlier attempts at this trial had ended
+    hung_tests: tuple[str, ...] = ()
+    failed_tests: tuple[str, ...] = ()
+    passed_tests: str = ""  # a `test_digest` for each, unless the trial was ok and no test failed
+
+
+def test_digest(id: str) -> str:
+    """Returns a short stand-in for a test's id. A suite has thousands, and most never go wrong."""
+    return hashlib.sha256(id.encode(errors="replace")).hexdigest()[:8]
 
 
 class Discard(Struct, kw_only=True, omit_defaults=True):

@@ -52,6 +52,14 @@ class Symptom(Struct, kw_only=True):
     has_remedies: bool = False  # --remedies would have something to try
 
 
+class TestResult(Struct, frozen=True):
+    """One of pytest's tests that hung or failed. Its rates are over the trials that reached it."""
+
+    id: str
+    hang_rate: Rate
+    failure_rate: Rate
+
+
 class CellResult(Cell, kw_only=True):
     trials: int = 0
     uncounted: int = 0
@@ -71,6 +79,7 @@ class CellResult(Cell, kw_only=True):
     uncounted_hangs: list[Symptom] = []  # of the warm-up, and of any other trial that is in no rate
     uncounted_failures: list[Symptom] = []
     discarded: dict[str, int] = {}  # by reason
+    tests: list[TestResult] = []
 
     @property
     def could_hang(self) -> bool:

@@ -12,13 +12,14 @@ from typing import Any
 import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from forkwatch.model.durations import parse_duration
 from forkwatch.model.errors import BadInput, unknown
 from forkwatch.model.planning import Scenario, Traits
 from forkwatch.model.textfiles import read_bytes
 from forkwatch.plan.launchers import launcher_for
 from forkwatch.plan.tomlfiles import as_text, as_texts, parse_toml
 from forkwatch.plan.uvsettings import as_json, with_absolute_paths
-from forkwatch.plan.values import parse_duration, parse_requirement, parse_share
+from forkwatch.plan.values import parse_requirement, parse_share
 
 BUILT_IN = Path(__file__).parents[1] / "scenarios"
 

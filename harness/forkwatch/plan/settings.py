@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from forkwatch.model.axes import START_METHODS
+from forkwatch.model.durations import parse_duration
 from forkwatch.model.metrics import FAILURE_RATE, HANG_RATE, RATES
 from forkwatch.plan import readers, values
 from forkwatch.plan.readers import distinct, read_choice, read_list
@@ -127,9 +128,7 @@ SETTINGS = {
     "pre": Setting("pre", _switch, None, "admit pre-releases"),
     "trials": Setting("trials", _count, "N", "exactly N counted trials a cell (default: as many as the verdict needs)"),
     "max-trials": Setting("max_trials", _count, "N", "give up on a comparison of rates after N pairs (default 100)"),
-    "timeout": Setting(
-        "timeout", _plain(values.parse_duration), "SECONDS", "the deadline of a whole trial (default 60)"
-    ),
+    "timeout": Setting("timeout", _plain(parse_duration), "SECONDS", "the deadline of a whole trial (default 60)"),
     "network": Setting(
         "network", _plain(_network), "host", "let the script reach the network; trials then run one at a time"
     ),

@@ -1,7 +1,6 @@
 """Single values, as people type them on a command line or in a matrix file."""
 
 import datetime
-import math
 import os
 import re
 from pathlib import Path
@@ -13,8 +12,6 @@ from packaging.version import InvalidVersion, Version
 
 from forkwatch.model.errors import BadInput
 from forkwatch.model.sources import LATEST, Source, is_path
-
-_UNITS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 
 
 def parse_day(value: object) -> str:
@@ -38,16 +35,6 @@ def parse_day(value: object) -> str:
     if not 2000 <= (day := days.pop()).year < 3000:
         raise BadInput(f"the date {text!r} is in the year {day.year}. Write it as YYYY-MM-DD.")
     return day.isoformat()
-
-
-def parse_duration(value: object) -> float:
-    text = str(value).strip().lower()
-    parts = re.findall(r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]*)\s*", text)
-    if "".join(number + unit for number, unit in parts) == text.replace(" ", "") and all(u in _UNITS for _, u in parts):
-        seconds = sum(float(number) * _UNITS[unit] for number, unit in parts)
-        if seconds > 0 and math.isfinite(seconds) and (len(parts) == 1 or all(unit for _, unit in parts)):
-            return float(seconds)
-    raise BadInput(f"{text!r} is not a duration. Give positive seconds, or something like 90s, 10m or 1h30m.")
 
 
 def parse_count(value: object) -> int:

@@ -1,9 +1,12 @@
-"""The account of a live process tree, as text or Markdown."""
+"""The account of a live process tree, as text, Markdown or JSON."""
 
 from itertools import groupby
 
-from forkwatch.evidence.roles import is_idle
+import msgspec
+
+from forkwatch.evidence.roles import is_busy, is_idle
 from forkwatch.model.evidence import Account, Process, Thread
+from forkwatch.model.records import FORMAT
 from forkwatch.model.words import plural
 from forkwatch.report.phrases import visible
 
@@ -46,6 +49,21 @@ def stack_lines(account: Account) -> list[str]:
     return [visible(line) for line in lines]
 
 
+def signs_of_progress(account: Account) -> str | None:
+    """Returns what suggests that a tree is not stuck at all, unless a rule has found that it is."""
+    if account.diagnosis:
+        return None
+    snapshot = account.snapshot
+    cores = sum(thread.cpu for process in snapshot.processes for thread in process.threads if is_busy(thread))
+    signs = {
+        f"used {cores:.1f} cores (as a spinning hang would too)": cores > 0,
+        f"wrote {snapshot.written:,} bytes": snapshot.written > 0,
+        f"started {snapshot.started} {'process' if snapshot.started == 1 else 'processes'}": snapshot.started > 0,
+    }
+    seen = [text for text, shown in signs.items() if shown]
+    return f"in {snapshot.window:g} s it {' and '.join(seen)}" if seen else None
+
+
 def opening(account: Account, progress: str | None) -> str:
     if progress:
         return f"This tree seems to be making progress: {progress}. What follows is one moment of it."
@@ -65,3 +83,8 @@ def as_markdown(account: Account, progress: str | None) -> str:
         f"**{escaped(opening(account, progress))}**\n\n{fenced(account.explanation)}\n\n"
         f"<details><summary>Stacks</summary>\n\n{stacks}\n\n</details>\n"
     )
+
+
+def as_document(account: Account, progress: str | None, pid: int | None) -> dict[str, object]:
+    fields = {name: value for name, value in msgspec.structs.asdict(account).items() if name not in ("outcome", "cell")}
+    return {"format": FORMAT, "pid": pid, "progress": progress, **fields}

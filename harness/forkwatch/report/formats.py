@@ -49,6 +49,8 @@ def as_markdown(summary: Summary) -> str:
         if finding.kind != "change" or finding.fails or finding.symptoms or finding.causes:
             parts[-1] += "\n\n" + fenced("\n".join(phrases.details(summary, finding))[:_LONGEST_PART])
     parts += _unexplained_symptoms(summary)
+    for cell in (cell for cell in summary.cells if cell.tests):
+        parts.append(f"**Tests:** {escaped(cell.label[:500])}\n\n" + fenced("\n".join(phrases.lines_on_tests(cell))))
     parts += [fenced("\n".join(remedy_lines(summary)))] if summary.remedies else []
     parts += [f"**{each.result.capitalize()}:** {escaped(each.text[:500])}" for each in phrases.other_answers(summary)]
     parts += [

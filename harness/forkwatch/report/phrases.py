@@ -10,6 +10,7 @@ from forkwatch.model.records import Cell
 from forkwatch.model.summary import Arm, CellResult, Comparison, Finding, Rate, Summary, Symptom
 from forkwatch.model.words import gpu_words, plural
 
+_MOST_TESTS = 20
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
@@ -215,6 +216,17 @@ def symptom_groups(cell: CellResult) -> Iterator[tuple[str, str, Symptom]]:
         for symptom in symptoms[:3]:
             is_warm_up = cell.warm_up != "ok" and symptom is symptoms[0] and symptom.count == 1
             yield label, "in the warm-up" if is_warm_up else f"in {plural(symptom.count, 'uncounted trial')}", symptom
+
+
+def lines_on_tests(cell: CellResult) -> list[str]:
+    """Returns a line for each of pytest's tests that hung or failed."""
+    lines = []
+    for test in cell.tests[:_MOST_TESTS]:
+        rates = {"hung": test.hang_rate, "failed": test.failure_rate}
+        lines.append(f"{test.id} {' and '.join(f'{verb} in {rate_text(r)}' for verb, r in rates.items() if r.count)}")
+    if more := len(cell.tests[_MOST_TESTS:]):
+        lines.append(f"…and {plural(more, 'more test')}; --json has them all")
+    return lines
 
 
 def cell_notes(cell: CellResult) -> list[str]:

@@ -69,6 +69,10 @@ class Printer:
 
         self.findings(summary)
         self._symptoms(summary)
+        for cell in (cell for cell in summary.cells if cell.tests):
+            self.line(cell.label, "TESTS", "bold red")
+            for text in (*phrases.lines_on_tests(cell), ""):
+                self.line(f"  {text}".rstrip())
         if summary.remedies:
             self.line("", "REMEDIES", "bold cyan")
             for text in (*remedy_lines(summary), ""):

@@ -1,13 +1,14 @@
 """Follows a running trial until it ends. It counts as a hang only if it misses a deadline."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from forkwatch.model.records import Outcome
 from forkwatch.trial.activity import MOST_PROCESSES, Activity
 from forkwatch.trial.events import Events, OpenStep
 from forkwatch.trial.handles import Discarded, Skipped, TrialContext, TrialHandle
 from forkwatch.trial.sandbox import ContainedProcess
+from forkwatch.trial.tests import OpenTest
 
 MOST_OUTPUT = 16 * 2**30
 MOST_EVENTS = 256 * 2**20
@@ -23,6 +24,7 @@ class Ending:
     step: OpenStep | None = None
     limit: str | None = None
     stalled: bool = False
+    tests: list[OpenTest] = field(default_factory=list)  # those that hung
 
 
 def _await_start(process: ContainedProcess) -> float:
@@ -77,7 +79,11 @@ def await_ending(
             # Its process was killed inside the step, as a pool's workers often are. Nothing is waiting.
             events.open = {key: other for key, other in events.open.items() if other.pid != step.pid}
         elif now >= due or (step and now >= step.due):
-            return Ending("hang", now - started, step, stalled=stalled)
+            if events.tests.open:
+                handle.activity.sample(process.news["root"], context.memory_limit, watch_cuda=False)
+                events.tests.drop_ended(handle.activity.pids.__contains__)
+            tests = events.tests.stuck(now, step.due - step.began if step and now < due else timeout)
+            return Ending("hang", now - started, step, stalled=stalled, tests=tests)
         elif step:
             next_check = min(next_check, step.due)
 

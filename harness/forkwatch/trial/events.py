@@ -13,6 +13,7 @@ from forkwatch.evidence.frames import python_frame
 from forkwatch.evidence.profiling import Sample, Sampled
 from forkwatch.model.evidence import Exit, Fork, Frame, Group
 from forkwatch.model.metrics import POISONS_FORK
+from forkwatch.trial.tests import Tests
 
 _MOST_KEPT = 200
 _MOST_GROUPS = 5000
@@ -59,6 +60,7 @@ class Events:
         self.applied = False  # a remedy has changed what the job does
         self.exits: list[Exit] = []
         self.groups: list[Group] = []
+        self.tests = Tests()
         self.skipped: str | None = None
         self.hooked = False  # some process loaded the probe's hooks
         self.launched = False  # such a process started another program; noted only in a warm-up with a start method
@@ -105,6 +107,15 @@ class Events:
 
     def _on_hooked(self, _: dict[str, Any]) -> None:
         self.hooked = True
+
+    def _on_session(self, event: dict[str, Any]) -> None:
+        self.tests.add_session(event)
+
+    def _on_test(self, event: dict[str, Any]) -> None:
+        self.tests.begin(event)
+
+    def _on_tested(self, event: dict[str, Any]) -> None:
+        self.tests.end(event)
 
     def _on_launch(self, _: dict[str, Any]) -> None:
         self.launched = True

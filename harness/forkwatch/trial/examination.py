@@ -10,10 +10,11 @@ from forkwatch.evidence.accounts import account_for_failure, account_for_hang
 from forkwatch.evidence.capture import capture
 from forkwatch.evidence.processes import CaptureOptions
 from forkwatch.model.evidence import Account, Fork, Snapshot
-from forkwatch.trial.events import Events, OpenStep
+from forkwatch.trial.deadlines import Ending
+from forkwatch.trial.events import Events
+from forkwatch.trial.probing import STACKS_FILE
 from forkwatch.trial.sandbox import ContainedProcess
 
-STACKS_FILE = "stacks"
 # Many parked trials can reach their deadlines together, and each capture starts several py-spy processes.
 _CAPTURES_AT_ONCE = threading.BoundedSemaphore(8)
 
@@ -37,7 +38,7 @@ def _silence(process: ContainedProcess) -> float | None:
 def examine_hang(
     process: ContainedProcess,
     events: Events,
-    step: OpenStep | None,
+    ending: Ending,
     audit: list[Fork],
     scratch: Path,
     scrub: Callable[[str], str],
@@ -45,8 +46,10 @@ def examine_hang(
     """Returns the account of a hung trial. Call it at the deadline, before anything is killed."""
     snapshot = Snapshot(forks=events.forks, audit=audit[:20], output=_output(process, scrub), silence=_silence(process))
     snapshot.exits, snapshot.groups = events.exits, events.groups
-    if step:
-        snapshot.step, snapshot.step_pid = step.name, step.pid
+    if ending.tests:
+        snapshot.test, snapshot.step_pid = scrub(ending.tests[0].id), ending.tests[0].pid
+    if ending.step:
+        snapshot.step, snapshot.step_pid = ending.step.name, ending.step.pid
     options = CaptureOptions(skip_root=True, dump_file=scratch / STACKS_FILE, sockets=process.sockets)
     try:
         if "exit" not in process.news:

@@ -20,9 +20,10 @@ from forkwatch.trial.devices import unhealthy_devices
 from forkwatch.trial.events import Events
 from forkwatch.trial.examination import examine_failure, examine_hang
 from forkwatch.trial.handles import DeviceUnhealthy, Discarded, Skipped, TrialContext, TrialHandle, TrialResult
+from forkwatch.trial.probing import reader_variables
 from forkwatch.trial.resources import disk_is_full, oom_kills
 from forkwatch.trial.sandbox import ContainedProcess
-from forkwatch.trial.variables import reader_variables, shake_seed, trial_variables
+from forkwatch.trial.variables import shake_seed, trial_variables
 
 
 def run_trial(
@@ -59,10 +60,11 @@ def _run(context: TrialContext, job: Job, environment: Environment, number: int,
                 account = None
                 if ending.outcome == "hang":
                     audit = handle.audit() if number else events.forks
-                    account = examine_hang(process, events, ending.step, audit, scratch, context.scrubber.output)
+                    account = examine_hang(process, events, ending, audit, scratch, context.scrubber.output)
                 else:
                     process.stop()
                     events.catch_up()
+                    events.tests.drop_ended(lambda _: False)
                     if ending.outcome != "ok":
                         account = examine_failure(process, ending.limit, scratch, folder, context.scrubber.output)
     except OSError as error:
@@ -70,6 +72,7 @@ def _run(context: TrialContext, job: Job, environment: Environment, number: int,
     if events.skipped is not None:
         raise Skipped(events.skipped)
     trial = _record(job, number, ending, process, events)
+    events.tests.record_in(trial, ending.tests, context.scrubber.value)
     trial.started, trial.gpu = round(began, 3), handle.activity.cuda
     # getrusage omits processes that are never waited for, such as Ray's workers, so the sampled total is used if it is
     # larger.

@@ -12,6 +12,7 @@ _NEW_MOUNTS, _NEW_USER, _NEW_PIDS, _NEW_NETWORK = 0x20000, 0x10000000, 0x2000000
 _NOSUID, _NODEV, _NOEXEC, _BIND, _RECURSIVE, _PRIVATE = 2, 4, 8, 0x1000, 0x4000, 0x40000
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
 _SET_INTERFACE_FLAGS, _UP_LOOPBACK_RUNNING = 0x8914, 0x49
+_KEEP_SIZE, _PUNCH_HOLE = 1, 2
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -70,6 +71,12 @@ def adopt_orphans() -> None:
 
 def die_with_parent() -> None:
     _call("prctl", _SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL), 0, 0, 0)
+
+
+def free_start_of_file(descriptor: int, size: int) -> None:
+    """Frees the disk space of a file's first bytes, while others go on appending to it."""
+    with contextlib.suppress(OSError):  # not every file system can
+        _call("fallocate", descriptor, _KEEP_SIZE | _PUNCH_HOLE, ctypes.c_long(0), ctypes.c_long(size))
 
 
 def offer_to_oom_killer(pid: int) -> None:

@@ -4,10 +4,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from forkwatch.evidence import procfs
-from forkwatch.evidence.stacks import DUMP_SIGNAL
 from forkwatch.model.planning import Environment, Job
-from forkwatch.trial.examination import STACKS_FILE
+from forkwatch.trial.probing import probe_variables
 
 # Inherited values are never stored, apart from these, which are known to change how programs start.
 INFLUENTIAL = (
@@ -47,13 +45,6 @@ def influential_variables() -> dict[str, str]:
     return {name: os.environ[name] for name in INFLUENTIAL if name in os.environ}
 
 
-def reader_variables(*, in_namespaces: bool, yama: str = "/proc/sys/kernel/yama/ptrace_scope") -> dict[str, str]:
-    """Returns what makes the probe admit py-spy, where Yama calls for it. In a PID namespace the harness has no id."""
-    if procfs.read(yama).strip() != "1":
-        return {}
-    return {"FORKWATCH_READER": "-1" if in_namespaces else str(os.getpid())}
-
-
 def shake_seed(seed: int, number: int) -> int:
     return abs(seed) * 100_003 + number
 
@@ -78,11 +69,8 @@ def trial_variables(
     variables.update(job.scenario.traits.env)
     variables.update(job.variables)
     variables["PATH"] = os.pathsep.join([str(programs), variables.get("PATH", os.defpath)])
-    variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(probe), variables.get("PYTHONPATH")]))
     variables.update({f"FORKWATCH_PARAM_{name}": value for name, value in job.cell.params.items()})
-    variables["FORKWATCH_EVENTS"] = str(scratch / "events")
-    variables["FORKWATCH_STACKS"] = f"{DUMP_SIGNAL}:{scratch / STACKS_FILE}"
-    (scratch / STACKS_FILE).touch()
+    variables.update(probe_variables(variables, probe, scratch))
     if number == 0:
         variables["FORKWATCH_AUDIT"] = "1"
     if job.cell.shake is not None:

@@ -1,0 +1,58 @@
+"""The deadlines of a watched job. Each passes once: a test's for that test, and --silence for that stretch."""
+
+import time
+from typing import NamedTuple
+
+from forkwatch.trial.tests import OpenTest
+from forkwatch.watch.journal import Journal
+from forkwatch.watch.silence import Silence
+
+
+class Limits(NamedTuple):
+    timeout: float | None = None
+    silence: float | None = None
+    test_timeout: float | None = None
+
+
+class Occasion(NamedTuple):
+    """Why a job is looked at. `name` is "timeout", "silence", "test-timeout" or "sigterm"."""
+
+    name: str
+    text: str
+    test: OpenTest | None = None
+
+
+class Deadlines:
+    def __init__(self, limits: Limits, began: float, journal: Journal | None, silence: Silence | None) -> None:
+        self._limits, self._began, self._journal, self._silence = limits, began, journal, silence
+        self._pauses: list[tuple[float, float]] = []
+        self._passed: dict[str, object] = {}
+
+    def add_pause(self, began: float, ended: float) -> None:
+        """Leaves out of every deadline a time in which the job was suspended, as by Ctrl-Z."""
+        self._pauses.append((began, ended))
+
+    def running_tests(self) -> list[OpenTest]:
+        return self._journal.running_tests() if self._journal else []
+
+    def occasion(self, name: str, text: str) -> Occasion:
+        """Returns an occasion that concerns the whole job. The test that has run longest is the one to look at."""
+        return Occasion(name, text, next(iter(self.running_tests()), None))
+
+    def missed(self) -> Occasion | None:
+        limits = self._limits
+        for test in self.running_tests():
+            if self._has_passed(f"test in {test.pid}", test.began, limits.test_timeout):
+                return Occasion("test-timeout", f"a test has not ended after {limits.test_timeout:g} s", test)
+        if self._has_passed("timeout", self._began, limits.timeout):
+            return self.occasion("timeout", f"the job has not ended after {limits.timeout:g} s")
+        if self._silence and self._has_passed("silence", self._silence.last_output(), limits.silence):
+            return self.occasion("silence", f"the job has printed nothing for {limits.silence:g} s")
+        return None
+
+    def _has_passed(self, key: str, began: float, limit: float | None) -> bool:
+        paused = sum(max(0.0, end - max(start, began)) for start, end in self._pauses)
+        if limit is None or time.monotonic() - began - paused < limit or self._passed.get(key) == began:
+            return False
+        self._passed[key] = began
+        return True

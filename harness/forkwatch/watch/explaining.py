@@ -1,0 +1,75 @@
+"""Puts the account of a watched job into words, with the command that would measure how often it hangs."""
+
+import math
+import os
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from forkwatch.findings.commands import again
+from forkwatch.model.records import Cell
+from forkwatch.report.accounts import as_document, as_markdown, as_text
+from forkwatch.report.markdown import fenced
+from forkwatch.report.phrases import visible
+from forkwatch.store.privacy import Scrubber
+from forkwatch.store.secrets import secrets_in
+from forkwatch.trial.tests import OpenTest
+from forkwatch.watch.deadlines import Occasion
+from forkwatch.watch.examination import examine
+from forkwatch.watch.looks import Explanation, no_evidence
+from forkwatch.watch.request import Watched
+
+_MOST_TESTS = 4
+_START_UP = 5  # seconds that a test's command allows for starting pytest, beyond what that took here
+_MEASURE = "To measure how often it hangs:"
+
+
+def explain(watched: Watched, occasion: Occasion, until: float, *, gently: bool) -> Explanation:
+    scrub = Scrubber(os.environ, secrets_in(watched.request.command)).output
+    running = watched.journal.running_tests() if watched.journal else []
+    notes = [scrub(note) for note in _notes_on_tests(occasion, running)]
+    command = _rate_command(watched, occasion, running, scrub)
+    account, progress = examine(watched, occasion.test, until, scrub, gently=gently)
+    if not account.snapshot.processes:
+        return no_evidence("the job ended before it could be read")
+    if occasion.name == "silence" and progress:
+        notes.append("If its output is only held in a buffer, set PYTHONUNBUFFERED=1.")
+    account.explanation = "\n".join([account.explanation, *notes])
+    account.snapshot.output = ""  # accounts get pasted into trackers
+    document = as_document(account, progress, watched.job.pid) | {"occasion": occasion.name, "again": command}
+    return Explanation(
+        text=f"{as_text(account, progress, stacks=False)}\n{_MEASURE}\n  {visible(command)}\n",
+        markdown=f"{as_markdown(account, progress)}\n{_MEASURE}\n\n{fenced(command)}\n",
+        json=msgspec.json.format(msgspec.json.encode(document), indent=1).decode() + "\n",
+    )
+
+
+def _notes_on_tests(occasion: Occasion, running: list[OpenTest]) -> list[str]:
+    """Returns for how long each test has run. At the deadline of a whole job, a healthy test may be running too."""
+    tests = [test for test in running if occasion.name != "test-timeout" or test != occasion.test]
+    lead = "Also running" if occasion.name == "test-timeout" else "Running"
+    return [f"{lead}, for {time.monotonic() - test.began:.1f} s: {test.id}" for test in tests[:_MOST_TESTS]]
+
+
+def _nearby(path: str) -> str:
+    relative = os.path.relpath(path)
+    return path if relative.startswith("..") else relative
+
+
+def _rate_command(watched: Watched, occasion: Occasion, running: list[OpenTest], scrub: Callable[[str], str]) -> str:
+    """Returns the `forkwatch run` command for the job, or for the one test that missed its own deadline."""
+    request, journal, test = watched.request, watched.journal, occasion.test
+    command, python = request.command, journal.python if journal else ""
+    seconds = min(time.monotonic() - watched.job.began, request.limits.timeout or math.inf)
+    # Ranks that each run pytest need their launcher, so one of their tests cannot be run alone.
+    if occasion.name == "test-timeout" and journal and test and (test.session.worker or len(running) == 1):
+        file, *names = test.id.split("::", 1)
+        id = "::".join([_nearby(os.path.join(test.session.root, file)), *names])
+        command, python = ["python", "-m", "pytest", *test.session.options, id], test.session.python
+        collecting = (journal.first_test_at or test.began) - watched.job.began
+        seconds = collecting + _START_UP + (request.limits.test_timeout or 0)
+    cell = Cell(id="job", scenario="", command=True, args=tuple(map(scrub, command)), untouched=bool(python))
+    cell.interpreter = scrub(_nearby(python)) if python else None
+    cell.timeout, cell.timeout_chosen = math.ceil(seconds), True
+    return again(cell)

@@ -1,0 +1,152 @@
+"""The user's command as a process tree: starting it, signalling it, and ending it."""
+
+import contextlib
+import errno
+import os
+import resource
+import signal
+import subprocess
+import time
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+
+from forkwatch.evidence import procfs
+from forkwatch.model.errors import ForkwatchError
+from forkwatch.watch.signals import Audience
+
+_GRACE = 2.0
+_KILLING = 10.0
+
+
+class NotFound(ForkwatchError):
+    status = 127
+
+
+class CannotRun(ForkwatchError):
+    status = 126
+
+
+def callers_environment() -> dict[str, str]:
+    """Returns the variables that we were started with. In the C locale, Python has added one to os.environ since."""
+    with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as file:
+        settings = (os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0"))
+        return {name: value for name, equals, value in settings if name and equals}
+    return dict(os.environ)
+
+
+def _has_terminal() -> bool:
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))
+    except OSError:
+        return False
+    return True
+
+
+def _refusal(name: str, error: OSError, path: str | None) -> ForkwatchError:
+    if error.errno not in (errno.ENOENT, errno.ENOTDIR):
+        advice = " If it is a script, give it the run bit or name its interpreter." * (error.errno == errno.EACCES)
+        return CannotRun(f"{name} cannot be run: {error.strerror}.{advice}")
+    import shutil
+
+    if shutil.which(name, path=path):
+        return NotFound(f"the interpreter that {name} names does not exist. Check its #! line, and its line endings.")
+    if os.path.isfile(name):
+        return NotFound(f"there is no command {name!r}. To run that file, write ./{name}, or name its interpreter.")
+    if " " in name:
+        return NotFound(f"there is no command {name!r}. Give its words apart, or put `sh -c` before them.")
+    return NotFound(f"there is no command {name!r}. Check its spelling, and PATH.")
+
+
+class Job:
+    """`streams` holds what takes the place of descriptor 1 or 2, and `blocked` the signals that the caller blocked."""
+
+    def __init__(
+        self, command: Sequence[str], variables: Mapping[str, str], streams: Mapping[int, int], blocked: Collection[int]
+    ) -> None:
+        # In a group of its own, the job outlives a SIGTERM to ours for long enough to be read. But a terminal's keys
+        # and a shell's job control work on the group, so with a terminal it stays in ours.
+        self.has_own_group = not _has_terminal()
+        start = partial(
+            subprocess.Popen,
+            env=variables,
+            stdout=streams.get(1),
+            stderr=streams.get(2),
+            close_fds=False,
+            process_group=0 if self.has_own_group else None,
+            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, blocked),
+        )
+        try:
+            try:
+                self._process = start(command)
+            except OSError as error:
+                if error.errno != errno.ENOEXEC:
+                    raise
+                self._process = start(["/bin/sh", "-c", 'exec "$@"', "sh", *command])  # a script with no #! line
+        except OSError as error:
+            raise _refusal(command[0], error, variables.get("PATH")) from None
+        self.pid, self.began = self._process.pid, time.monotonic()
+        self.helpers: set[int] = set()  # our other children, while they live
+
+    @property
+    def exit(self) -> int | None:
+        """Its exit status, or minus the signal that killed it."""
+        return self._process.returncode
+
+    def reap(self) -> None:
+        """Collects every child that has ended, including the orphans that the job left to us."""
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                self.helpers.discard(ended[0])
+                if ended[0] == self.pid:
+                    self._process.returncode = os.waitstatus_to_exitcode(ended[1])
+
+    def tree(self) -> list[procfs.Stat]:
+        return procfs.tree_under(os.getpid(), without=self.helpers)[1:]
+
+    def has_received(self, audience: Audience) -> bool:
+        """Returns whether a signal that we received with this audience has reached the job too."""
+        return audience == "everyone" or (audience == "group" and not self.has_own_group)
+
+    def pass_on(self, number: int, audience: Audience) -> None:
+        if self.exit is None and not self.has_received(audience):
+            with contextlib.suppress(OSError):
+                if audience == "group":
+                    os.killpg(self.pid, number)
+                else:
+                    os.kill(self.pid, number)
+
+    def end(self) -> list[int]:
+        """Ends the whole tree, and returns the processes that would not end. SIGTERM comes first, for cleaning up."""
+        self._signal_all(signal.SIGTERM)
+        self._signal_all(signal.SIGCONT)
+        kill_at = time.monotonic() + _GRACE
+        while (alive := self._living()) and (now := time.monotonic()) < kill_at + _KILLING:
+            if now >= kill_at:
+                self._signal_all(signal.SIGKILL)
+            time.sleep(0.02)
+        return alive
+
+    def _living(self) -> list[int]:
+        self.reap()
+        return [entry.pid for entry in self.tree()]
+
+    def _signal_all(self, number: int) -> None:
+        for pid in self._living():
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
+
+    def end_helper(self, pid: int) -> None:
+        if pid in self.helpers:
+            for member in [pid, *(entry.pid for entry in procfs.tree_under(pid)[1:])]:
+                with contextlib.suppress(OSError):
+                    os.kill(member, signal.SIGKILL)
+
+
+def die_of(number: int) -> None:
+    """Ends this process by the signal that killed the job. A shell stops a script only if SIGINT killed its child."""
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core dump would overwrite the job's
+        if number != signal.SIGKILL:
+            signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])

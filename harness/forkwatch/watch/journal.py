@@ -1,0 +1,118 @@
+"""What the probe has reported from a watched job. It takes the same memory and disk however long the job runs."""
+
+import os
+import shutil
+import stat
+import tempfile
+import time
+from collections import deque
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from forkwatch.environments.cache import Cache
+from forkwatch.evidence import procfs
+from forkwatch.model.evidence import Exit, Snapshot
+from forkwatch.trial.events import Events
+from forkwatch.trial.kernel import free_start_of_file
+from forkwatch.trial.probing import STACKS_FILE, probe_variables, reader_variables
+from forkwatch.trial.tests import OpenTest
+from forkwatch_probe._events import MODE_AFTER_A_LOSS
+
+_MOST_ERRORS, _MOST_EXITS, _MOST_GROUPS = 20, 200, 4000
+_FREED_AT_ONCE = 1 << 20
+_RECENT = 60.0
+
+
+class _Error(NamedTuple):
+    at: float
+    worker: str
+    text: str
+
+
+def is_alive(pid: int) -> bool:
+    entry = procfs.stat(pid)
+    return entry is not None and entry.state != "Z"
+
+
+class Journal(Events):
+    def __init__(self) -> None:
+        self._cache = Cache()
+        self._probe = self._cache.probe()
+        self._folder = Path(tempfile.mkdtemp(prefix="forkwatch-watch-")).absolute()
+        self.stacks_file = self._folder / STACKS_FILE
+        super().__init__(self._folder / "events", scrub=str)
+        self._writable = os.open(self._folder / "events", os.O_WRONLY)
+        self._freed = 0
+        self._errors: deque[_Error] = deque(maxlen=_MOST_ERRORS)
+        self._deaths: deque[tuple[float, Exit]] = deque(maxlen=_MOST_EXITS)
+        self._clean_exits: deque[tuple[float, Exit]] = deque(maxlen=_MOST_EXITS)
+        self.python = ""  # the first interpreter that the job started
+        self.first_test_at: float | None = None
+        self.has_gaps = False
+
+    def variables(self, caller: Mapping[str, str]) -> dict[str, str]:
+        """Returns the variables that put the probe into each of the job's Python processes."""
+        ours = probe_variables(caller, self._probe, self._folder) | reader_variables(in_namespaces=False)
+        return ours | {"FORKWATCH_WATCHED": "1"}
+
+    def remove(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def catch_up(self) -> None:
+        super().catch_up()
+        status = os.fstat(self._writable)
+        if stat.S_IMODE(status.st_mode) == MODE_AFTER_A_LOSS or not status.st_nlink:
+            # The end of a test may be among what was lost, and its deadline would then end a healthy job.
+            os.fchmod(self._writable, 0o600)
+            super().catch_up()
+            self.tests.open.clear()
+            self.has_gaps = True
+        self.tests.drop_ended(is_alive)
+        if self.size - self._freed > _FREED_AT_ONCE:
+            free_start_of_file(self._writable, self.size)
+            self._freed = self.size
+        if len(self.groups) > _MOST_GROUPS:
+            self._forget_ended_ranks()
+
+    def running_tests(self) -> list[OpenTest]:
+        """Returns the tests that are running, the oldest first."""
+        return sorted(self.tests.open.values(), key=lambda test: test.began)
+
+    def snapshot(self, test: OpenTest | None) -> Snapshot:
+        """Returns the records that bear on a hang. What an earlier test did would be a false lead."""
+        since, now = test.began if test else 0.0, time.monotonic()
+        errors = [
+            each for each in self._errors if each.at >= since and (not test or each.worker == test.session.worker)
+        ]
+        # An error that repeats is a sign of workers that keep dying, but not if the last of them died long ago.
+        texts = [each.text for each in errors if now - each.at < _RECENT] or [each.text for each in errors[-1:]]
+        exits = sorted([*self._deaths, *self._clean_exits], key=lambda each: each[0])
+        snapshot = Snapshot(forks=self.forks, audit=self.forks, groups=self.groups, output="".join(texts))
+        snapshot.exits = [exit for at, exit in exits if at >= since]
+        if self.has_gaps:
+            snapshot.missing.append("some of the probe's records, which it could not write to the temp folder")
+        return snapshot
+
+    def _forget_ended_ranks(self) -> None:
+        self.groups = [group for group in self.groups if is_alive(group.pid)]
+
+    def _on_hooked(self, event: dict[str, Any]) -> None:
+        super()._on_hooked(event)
+        self.python = self.python or str(event["python"])
+
+    def _on_test(self, event: dict[str, Any]) -> None:
+        super()._on_test(event)
+        self.first_test_at = self.first_test_at or float(event["at"])
+        self._forget_ended_ranks()
+
+    def _on_error(self, event: dict[str, Any]) -> None:
+        self._errors.append(_Error(float(event["at"]), str(event["worker"]), str(event["text"])))
+
+    def _on_exit(self, event: dict[str, Any]) -> None:
+        super()._on_exit(event)
+        exit = self.exits.pop()
+        (self._deaths if exit.exit else self._clean_exits).append((float(event["at"]), exit))
+
+    def _on_begin(self, event: dict[str, Any]) -> None:
+        """A scenario's steps have no deadlines here, and their records would pile up."""

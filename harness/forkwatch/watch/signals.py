@@ -1,0 +1,64 @@
+"""Works out whom a signal was meant for, so that the job gets it just as it would have without us.
+
+A signal does not say whether it was sent to one process, to a process group, or to every process of a job, as Slurm
+sends it. So two idle helpers note the signals that they receive: one in our process group, and one outside it.
+"""
+
+import os
+import signal
+import time
+from typing import Literal
+
+from forkwatch.watch.helpers import shared_numbers, start_helper
+
+PASSED_ON = frozenset(
+    signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "ABRT", "WINCH")
+)
+Audience = Literal["process", "group", "everyone"]
+_JOB_GROUP = 0  # no signal has this number, so its place in the table is free
+_SENT_BY_KERNEL = 0x80
+_FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH)
+_SPREAD = 0.1  # seconds in which one signal reaches all of the processes that it is meant for
+
+
+class Witnesses:
+    """Make these once PASSED_ON is blocked."""
+
+    def __init__(self) -> None:
+        self._inside, self._outside = shared_numbers(signal.NSIG), shared_numbers(signal.NSIG)
+        self._watcher = os.getpid()
+        self._read_end, self._write_end = os.pipe()
+        try:
+            self.pids = [start_helper(self._stay_inside, [self._write_end])]
+            self.pids.append(start_helper(self._stay_outside, [self._read_end]))
+        finally:
+            os.close(self._read_end)
+            os.close(self._write_end)
+        os.setpgid(self.pids[1], 0)
+
+    def guard(self, group: int) -> None:
+        """Has the job's own process group killed if ours is. SIGKILL gives us no chance to pass it on."""
+        self._outside[_JOB_GROUP] = group
+
+    def audience(self, info: signal.struct_siginfo, received: float) -> Audience:
+        if info.si_code == _SENT_BY_KERNEL and info.si_signo in _FROM_KEYBOARD:
+            return "group"
+        time.sleep(max(0.0, received + _SPREAD - time.monotonic()))
+        if self._outside[info.si_signo] > received - 5 * _SPREAD:
+            return "everyone"
+        return "group" if self._inside[info.si_signo] > received - 5 * _SPREAD else "process"
+
+    def _note_signals(self, times: "memoryview[float]") -> None:
+        while os.getppid() == self._watcher:
+            if info := signal.sigtimedwait(PASSED_ON, 0.25):
+                times[info.si_signo] = time.monotonic()
+
+    def _stay_inside(self) -> None:
+        self._note_signals(self._inside)
+        time.sleep(_SPREAD)
+        os.write(self._write_end, b"only the watcher died")
+
+    def _stay_outside(self) -> None:
+        self._note_signals(self._outside)
+        if not os.read(self._read_end, 1) and (group := int(self._outside[_JOB_GROUP])):
+            os.killpg(group, signal.SIGKILL)

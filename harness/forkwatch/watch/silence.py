@@ -1,0 +1,108 @@
+"""Tells when the job last printed, for --silence. Nothing else in `watch` comes between a job and its output.
+
+A file shows that by its size. A pipe or a terminal shows nothing, so a helper copies to it from a new pipe or
+pseudo-terminal. That helper outlives the watcher if need be, so the job never loses its output by our fault.
+"""
+
+import contextlib
+import math
+import os
+import select
+import stat
+import termios
+import time
+import tty
+
+from forkwatch.watch.helpers import shared_numbers, start_helper
+
+_CHUNK = 1 << 16
+_DRAINING = 5.0
+
+
+def _copy(source: int, destination: int, times: "memoryview[float]") -> None:
+    # This ends by an error if a pseudo-terminal is closed, or if the reader has gone. The job then gets its SIGPIPE.
+    while data := os.read(source, _CHUNK):
+        times[destination] = math.inf  # a job that waits for a slow reader is not silent
+        try:
+            while data:
+                try:
+                    data = data[os.write(destination, data) :]
+                except BlockingIOError:
+                    select.select([], [destination], [])
+        finally:
+            times[destination] = time.monotonic()
+
+
+class Silence:
+    def __init__(self) -> None:
+        self.streams: dict[int, int] = {}  # what the job gets in place of descriptor 1 or 2
+        self.pids: list[int] = []
+        self._times = shared_numbers(3)
+        self._files: dict[int, tuple[int, int]] = {}
+        self._terminals: dict[int, int] = {}
+        self._last = time.monotonic()
+        for descriptor in filter(_is_open, (1, 2)):
+            if stat.S_ISREG(os.fstat(descriptor).st_mode):
+                self._files[descriptor] = _state(descriptor)
+            elif 1 in self.streams and os.path.sameopenfile(1, 2):
+                self.streams[2] = self.streams[1]  # one copy keeps the two in order
+            else:
+                self._relay(descriptor)
+
+    def _relay(self, destination: int) -> None:
+        if os.isatty(destination):
+            source, self.streams[destination] = os.openpty()
+            tty.setraw(self.streams[destination])  # the real terminal turns newlines into its own
+            self._terminals[destination] = source
+            self.copy_window_size()
+        else:
+            source, self.streams[destination] = os.pipe()
+        self.pids.append(start_helper(lambda: _copy(source, destination, self._times), [source, destination]))
+        if destination not in self._terminals:
+            os.close(source)
+
+    def hand_over(self) -> None:
+        """Closes our ends of the job's streams, now that the job has them."""
+        for descriptor in set(self.streams.values()):
+            os.close(descriptor)
+
+    def copy_window_size(self) -> None:
+        for real, copy in self._terminals.items():
+            with contextlib.suppress(termios.error):
+                termios.tcsetwinsize(copy, termios.tcgetwinsize(real))
+
+    def last_output(self) -> float:
+        """Returns when the job last printed, on the monotonic clock, or else when it began."""
+        if (states := {descriptor: _state(descriptor) for descriptor in self._files}) != self._files:
+            self._files, self._last = states, time.monotonic()
+        return min(time.monotonic(), max(self._last, *self._times))
+
+    def ignore_own_words(self) -> None:
+        self._files = {descriptor: _state(descriptor) for descriptor in self._files}
+
+    def drain(self) -> None:
+        """Waits until what the job printed has been copied. A daemon that it left may hold the streams for ever."""
+        began = time.monotonic()
+        while any(map(_is_running, self.pids)) and (now := time.monotonic()) < began + _DRAINING:
+            if now - max(began, *self._times) > 0.2:
+                break
+            time.sleep(0.002)
+
+
+def _is_open(descriptor: int) -> bool:
+    try:
+        return os.get_inheritable(descriptor)  # if it was closed, the number may be a file of ours by now
+    except OSError:
+        return False
+
+
+def _state(descriptor: int) -> tuple[int, int]:
+    status = os.fstat(descriptor)
+    return status.st_size, status.st_mtime_ns
+
+
+def _is_running(child: int) -> bool:
+    try:
+        return os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None
+    except ChildProcessError:
+        return False

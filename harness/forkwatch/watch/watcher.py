@@ -1,0 +1,216 @@
+"""Follows the job until it ends. Only a deadline that the user set may end it, never a fault of ours."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Iterator
+
+from forkwatch.trial.kernel import adopt_orphans
+from forkwatch.watch.deadlines import Deadlines, Occasion
+from forkwatch.watch.job import Job, callers_environment
+from forkwatch.watch.journal import Journal
+from forkwatch.watch.looks import Explanation, Look, no_evidence
+from forkwatch.watch.request import Request, Watched
+from forkwatch.watch.signals import PASSED_ON, Audience, Witnesses
+from forkwatch.watch.silence import Silence
+from forkwatch.watch.standby import Standby
+from forkwatch.watch.telling import say
+
+MISSED_DEADLINE = 124
+_AWAITED = PASSED_ON | {signal.SIGCHLD, signal.SIGCONT}
+_TICK = 0.1
+_FOR_EVIDENCE, _FOR_EVIDENCE_AT_SIGTERM = 15.0, 2.0
+_OVERRUN = 2.0  # beyond those, for the rules and for a crowded machine
+_SIGTERM = "SIGTERM has arrived"
+_TOO_LATE = (
+    "the signal reached the job too, and ended it. Give a --timeout that is shorter than the limit that sent the signal"
+)
+
+
+class Watcher:
+    def __init__(self, request: Request) -> None:
+        self._request, self._pid = request, os.getpid()
+        self._said: set[str] = set()
+        self._journal: Journal | None = None
+        self._silence: Silence | None = None
+        self._witnesses: Witnesses | None = None
+        self._was_terminated = False
+
+    def run(self) -> int:
+        """Returns the job's exit status, minus the signal that killed it, or MISSED_DEADLINE."""
+        try:
+            self._start()
+            return self._follow()
+        finally:
+            if self._journal:
+                self._journal.remove()
+
+    def _warn(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._say(f"forkwatch: {text}.\n")
+
+    def _say(self, text: str) -> None:
+        say(text)
+        if self._silence:
+            self._silence.ignore_own_words()
+
+    @contextlib.contextmanager
+    def _or_go_on(self, loss: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if loss not in self._said:
+                self._said.add(loss)
+                cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+                self._say(f"forkwatch: {loss} ({cause.rstrip('.')}). The job is not affected.\n")
+
+    def _start(self) -> None:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it were ignored, the kernel would discard the job's status
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+        variables, limits = callers_environment(), self._request.limits
+        lost = "forks are not recorded" + (", and tests have no deadline" if limits.test_timeout else "")
+        with self._or_go_on(f"the probe cannot be set up, so {lost}"):
+            self._journal = Journal()
+            variables |= self._journal.variables(variables)
+        with self._or_go_on("processes that leave the job's tree cannot be followed"):
+            adopt_orphans()
+        with self._or_go_on("a signal to the whole process group reaches only the job's first process"):
+            self._witnesses = Witnesses()
+        with self._or_go_on("the output cannot be followed, so --silence is off"):
+            self._silence = Silence() if limits.silence else None
+        self._job = Job(self._request.command, variables, self._silence.streams if self._silence else {}, blocked)
+        if self._witnesses:
+            self._job.helpers.update(self._witnesses.pids)
+            self._witnesses.guard(self._job.pid if self._job.has_own_group else 0)
+        if self._silence:
+            self._job.helpers.update(self._silence.pids)
+            self._silence.hand_over()
+        self._deadlines = Deadlines(limits, self._job.began, self._journal, self._silence)
+        self._standby = Standby(self._job, self._look_ahead)
+
+    def _follow(self) -> int:
+        job, missed = self._job, None
+        while job.exit is None and not missed:
+            with self._or_go_on("a signal could not be passed on"):
+                self._await_signal()
+            job.reap()
+            with self._or_go_on("the deadlines cannot be followed"):
+                missed = self._check_deadlines() if job.exit is None else None
+            with self._or_go_on("the job cannot be read ahead of a SIGTERM"):
+                if job.exit is None and not missed:
+                    self._standby.keep_up(self._deadlines.running_tests()[:1])
+        with self._or_go_on("a signal could not be passed on"):
+            self._explain_if_sigterm_ended_it()
+        if missed and (alive := job.end()):
+            self._warn(f"these processes would not end: {', '.join(map(str, alive[:10]))}")
+        with self._or_go_on("the helpers could not be ended"):
+            self._finish()
+        return MISSED_DEADLINE if missed or job.exit is None else job.exit
+
+    def _await_signal(self) -> None:
+        began = time.monotonic()
+        info = signal.sigtimedwait(_AWAITED, _TICK)
+        if time.monotonic() - began > 10 * _TICK:
+            self._deadlines.add_pause(began, time.monotonic())
+        if info and info.si_signo in PASSED_ON:
+            self._handle(info)
+
+    def _explain_if_sigterm_ended_it(self) -> None:
+        """Slurm signals one process after another, so the job may die just before our own SIGTERM arrives."""
+        is_unexplained = self._job.exit in (-signal.SIGTERM, 128 + signal.SIGTERM) and not self._was_terminated
+        if is_unexplained and (info := signal.sigtimedwait([signal.SIGTERM], _TICK)):
+            self._handle(info)
+
+    def _handle(self, info: signal.struct_siginfo) -> None:
+        job, received = self._job, time.monotonic()
+        if info.si_signo == signal.SIGWINCH and self._silence:
+            self._silence.copy_window_size()
+        if info.si_pid and info.si_pid in {entry.pid for entry in job.tree()}:
+            return  # the job has signalled its parent, or its own group
+        audience: Audience = self._witnesses.audience(info, received) if self._witnesses else "process"
+        try:
+            if info.si_signo == signal.SIGTERM and not self._was_terminated:
+                self._was_terminated = True
+                # GNU timeout signals its child and then its group. Those two are one request.
+                signal.sigtimedwait([signal.SIGTERM], 0)
+                self._explain_sigterm(audience)
+        finally:
+            job.pass_on(info.si_signo, audience)
+
+    def _explain_sigterm(self, audience: Audience) -> None:
+        job, earlier = self._job, self._standby.latest()
+        self._standby.stop()
+        job.reap()
+        if job.exit is None and not job.has_received(audience):
+            self._tell(_SIGTERM, self._look(self._at_sigterm(), _FOR_EVIDENCE_AT_SIGTERM).wait())
+        elif earlier:
+            self._tell(f"{_SIGTERM}, and has reached the job too. This is the job {earlier[0]:.0f} s ago", earlier[1])
+        elif job.exit is None:
+            heading = f"{_SIGTERM}, and has reached the job too, which may be shutting down by now"
+            self._tell(heading, self._look(self._at_sigterm(), _FOR_EVIDENCE_AT_SIGTERM, gently=True).wait())
+        else:
+            self._tell(_SIGTERM, no_evidence(_TOO_LATE))
+
+    def _at_sigterm(self) -> Occasion:
+        return self._deadlines.occasion("sigterm", _SIGTERM)
+
+    def _look_ahead(self) -> Look:
+        return self._look(self._at_sigterm(), _FOR_EVIDENCE, gently=True)
+
+    def _check_deadlines(self) -> Occasion | None:
+        """Explains a deadline that has passed, and returns it if the job is to be ended."""
+        with self._or_go_on("the probe's records cannot be read, so tests have no deadline"):
+            self._read_journal()
+        if (occasion := self._deadlines.missed()) is None:
+            return None
+        outcome = "It carries on" if self._request.keep_going else "It will be ended"
+        with self._or_go_on(f"{occasion.text}, and the evidence cannot be read"):
+            self._standby.stop()
+            self._tell(f"{occasion.text} (--{occasion.name}). {outcome}", self._look(occasion, _FOR_EVIDENCE).wait())
+        return None if self._request.keep_going else occasion
+
+    def _read_journal(self) -> None:
+        if not (journal := self._journal):
+            return
+        try:
+            journal.catch_up()
+        except Exception:
+            journal.tests.open.clear()
+            raise
+        if journal.has_gaps and self._request.limits.test_timeout:
+            self._warn("the probe could not write to the temp folder, so some tests have no deadline. It may be full")
+
+    def _look(self, occasion: Occasion, seconds: float, *, gently: bool = False) -> Look:
+        until = time.monotonic() + seconds
+
+        def explain() -> Explanation:
+            from forkwatch.watch.explaining import explain  # only the helper pays for importing the rules
+
+            watched = Watched(self._request, self._job, self._journal, self._pid)
+            return explain(watched, occasion, until, gently=gently)
+
+        return Look(self._job, explain, seconds + _OVERRUN)
+
+    def _tell(self, heading: str, explanation: Explanation) -> None:
+        problems = self._request.files.write(heading, explanation)
+        self._say(f"\nforkwatch: {heading}.\n\n{explanation.text}")
+        for problem in problems:
+            self._warn(problem)
+
+    def _finish(self) -> None:
+        self._standby.stop()
+        for pid in reversed(self._witnesses.pids if self._witnesses else ()):  # the guard first, or it would act
+            if pid in self._job.helpers:
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+        if self._silence:
+            self._silence.drain()
+        if self._request.limits.test_timeout and self._journal and not self._was_terminated:
+            self._read_journal()
+            if self._journal.first_test_at is None:
+                self._warn(
+                    "no test of pytest's was seen, so --test-timeout had no effect. If tox or another wrapper starts "
+                    "pytest, have it pass on PYTHONPATH and FORKWATCH_*, or put `forkwatch watch` inside it"
+                )
