@@ -82,9 +82,8 @@ def suite() -> None:
 
         command = [python, "-m", "pytest", "--junitxml=report.xml", "--pyargs", "joblib.test.test_parallel"]
         _compare(command, [*_WATCH, "--test-timeout=5m"], folder, note_outcomes)
-    print(
-        f"{len(next(iter(outcomes)))} tests, with {'the same' if len(outcomes) == 1 else 'DIFFERENT'} outcomes each time"
-    )
+    verdict = "the same" if len(outcomes) == 1 else "DIFFERENT"
+    print(f"{len(outcomes.pop())} tests, with {verdict} outcomes each time")
 
 
 def training() -> None:

@@ -191,7 +191,7 @@ class _Reading:
         try:
             native = stacks.native_stacks(process.pid, inner, self._until)
         except NoStacks as problem:
-            return f"native frames are missing: {problem}" if procfs.is_python(process.pid) else ""
+            return f"native frames, because {problem}" if procfs.is_python(process.pid) else ""
         for owner, thread, stack in self.dumped:
             if owner is process:
                 thread.native = native.get(stack.handle, [])

@@ -142,6 +142,7 @@ class Watcher:
     def _explain_sigterm(self, audience: Audience) -> None:
         job, earlier = self._job, self._standby.latest()
         self._standby.stop()
+        self._read_journal()
         job.reap()
         if job.exit is None and not job.has_received(audience):
             self._tell(_SIGTERM, self._look(self._at_sigterm(), _FOR_EVIDENCE_AT_SIGTERM).wait())
@@ -161,8 +162,7 @@ class Watcher:
 
     def _check_deadlines(self) -> Occasion | None:
         """Explains a deadline that has passed, and returns it if the job is to be ended."""
-        with self._or_go_on("the probe's records cannot be read, so tests have no deadline"):
-            self._read_journal()
+        self._read_journal()
         if (occasion := self._deadlines.missed()) is None:
             return None
         outcome = "It carries on" if self._request.keep_going else "It will be ended"
@@ -174,11 +174,12 @@ class Watcher:
     def _read_journal(self) -> None:
         if not (journal := self._journal):
             return
-        try:
-            journal.catch_up()
-        except Exception:
-            journal.tests.open.clear()
-            raise
+        with self._or_go_on("the probe's records cannot be read, so tests have no deadline"):
+            try:
+                journal.catch_up()
+            except Exception:
+                journal.tests.open.clear()  # their ends would never be seen
+                raise
         if journal.has_gaps and self._request.limits.test_timeout:
             self._warn("the probe could not write to the temp folder, so some tests have no deadline. It may be full")
 
