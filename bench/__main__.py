@@ -7,6 +7,7 @@ from bench import calibration, dashboard, evidence, false_alarms, overhead, rank
 BENCHMARKS = {
     "small": verdicts.small_script,
     "lightning": verdicts.lightning,
+    "built-in": verdicts.built_in,
     "parking": verdicts.parking,
     "overhead": overhead.main,
     "watch": watching.own_cost,

@@ -4,21 +4,17 @@ import random
 from collections.abc import Sequence
 from statistics import mean, median
 
-import numpy as np
-
+from bench.simulated import HEADER, search
 from forkwatch.findings import rules
 from forkwatch.findings.facts import compare_facts
 from forkwatch.model.metrics import EVERYTHING, HANG_RATE, TOTAL, Metric
-from forkwatch.model.records import Header, Machine, Pair, Trial
+from forkwatch.model.records import Pair, Trial
 from forkwatch.model.run import Run
 from forkwatch.plan.cells import DEFAULT_MARGIN, DEFAULT_MAX_TRIALS, RUN_ALPHA, share_alpha
-from forkwatch.stats.bisection import Belief, rate_levels
 from forkwatch.stats.latency import MOST_SAMPLES, judge_times
 from forkwatch.stats.sequential import RateTest, Verdict
 
-BUILD_COST = 2.0
 BINARY_TRIALS = 20
-_HEADER = Header(run="simulated", kind="run", started="2000-01-01T00:00:00Z", machine=Machine("none", "", 1, 1, ""))
 
 
 def _pair(comparisons: int) -> Pair:
@@ -28,7 +24,7 @@ def _pair(comparisons: int) -> Pair:
 
 def _coin_raises_false_alarm(chance: random.Random, pair: Pair) -> bool:
     """Simulates a fact that is a fair coin, read after each round for as long as it could still look constant."""
-    run = Run(_HEADER)
+    run = Run(HEADER)
     for number in range(DEFAULT_MAX_TRIALS + 1):
         for cell in pair.cells:
             run.add(
@@ -67,17 +63,6 @@ def run_raises_false_alarm(chance: random.Random, comparisons: int) -> bool:
         if _coin_raises_false_alarm(chance, pair):
             return True
     return False
-
-
-def search(chance: random.Random, rates: Sequence[float], most: int = 600) -> tuple[list[int], int]:
-    """Returns the boundaries found, and the trials used. Batches of four are what two cores run."""
-    ends = (0, len(rates) - 1)
-    symbols = [[int(chance.random() < rate) for _ in range(3 * (n in ends))] for n, rate in enumerate(rates)]
-    imagined = np.random.default_rng(chance.getrandbits(32))
-    while not (belief := Belief(rate_levels(), symbols)).is_settled() and sum(map(len, symbols)) < most:
-        for release in belief.imagine(4, [BUILD_COST] * len(rates), imagined):
-            symbols[release].append(int(chance.random() < rates[release]))
-    return belief.found(), sum(map(len, symbols))
 
 
 def binary_search(chance: random.Random, rates: Sequence[float]) -> tuple[list[int], int]:

@@ -1,22 +1,39 @@
-"""Measures the time to a verdict, against a parallel loop of `timeout 60 python repro.py`, 20 times a version."""
+"""Measures the time to a verdict, against a parallel loop of `timeout S python repro.py`, 20 times a version."""
 
 import os
 import shlex
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import mean
 
-from bench.running import CONTAINED, Measured, measure, scratch, stored_trials
+from bench.running import CONTAINED, measure, scratch, stored_trials
 from forkwatch.environments.building import build
 from forkwatch.environments.cache import Cache
 from forkwatch.environments.resolving import resolve
 from forkwatch.model.planning import Recipe
-from forkwatch.plan.scenarios import BUILT_IN, read_script
 from forkwatch.trial.resources import usable_cores
 from forkwatch.trial.variables import STAY_ON_LOOPBACK
 
-TRIALS, DEADLINE = 20, 60
+TRIALS, RUNS = 20, 3
+_PINS, _VERSIONS, _DAY = ("setuptools", "torch==1.12.1", "ray==1.13.0"), ("1.6.5", "1.7.0"), "2022-11-02"
+_LIGHTNING = ["--python=3.9", f"--vary=pytorch-lightning={','.join(_VERSIONS)}", f"--as-of={_DAY}"]
+_LIGHTNING += [f"--with={pin}" for pin in _PINS]
+LIGHTNING = """
+import ray
+
+@ray.remote(num_cpus=0)
+class Host:
+    def work(self):
+        import pytorch_lightning
+        pytorch_lightning.Trainer()
+
+ray.init(num_cpus=0, include_dashboard=False, object_store_memory=100 * 2**20, _node_ip_address="127.0.0.1")
+host = Host.remote()
+ray.get(host.work.remote())
+"""
 # A fork while the lock is held deadlocks the child. A coin toss picks exactly one of every two launches to do so. The
 # shell loop's time is nearly all hangs, so with independent tosses its luck would move the ratio more than anything
 # that forkwatch does.
@@ -57,10 +74,10 @@ SLOW = (
 )
 
 
-def _run_shell_loop(folder: Path, commands: list[list[str]]) -> tuple[float, list[int]]:
+def _run_shell_loop(folder: Path, commands: list[list[str]], deadline: float) -> tuple[float, list[int]]:
     """Runs each command TRIALS times under `timeout`. Returns the seconds taken, and the hangs of each command."""
     lines = [
-        f"{shlex.join([*CONTAINED, 'timeout', '-k', '1', str(DEADLINE), *command])} >/dev/null 2>&1; echo {arm} $?"
+        f"{shlex.join([*CONTAINED, 'timeout', '-k', '1', str(deadline), *command])} >/dev/null 2>&1; echo {arm} $?"
         for arm, command in enumerate(commands)
         for _ in range(TRIALS)
     ]
@@ -69,60 +86,77 @@ def _run_shell_loop(folder: Path, commands: list[list[str]]) -> tuple[float, lis
     done = subprocess.run(
         xargs, input="\0".join(lines), cwd=folder, env=variables, capture_output=True, text=True, timeout=7200
     )
-    ends = [line.split() for line in done.stdout.splitlines()]
+    seconds, ends = time.monotonic() - began, [line.split() for line in done.stdout.splitlines()]
     if any(status not in ("0", "124", "137") for _, status in ends):
         raise SystemExit(f"the loop's trials failed, so it measured nothing: {ends}")
-    seconds = time.monotonic() - began
-    hangs = [0] * len(commands)
-    for arm, status in ends:
-        if status != "0":
-            hangs[int(arm)] += 1
-    return seconds, hangs
+    return seconds, [sum(arm == str(n) and status != "0" for arm, status in ends) for n in range(len(commands))]
 
 
-def _report(folder: Path, ours: Measured, cpu: float, deadline: float, commands: list[list[str]]) -> None:
+def _time_to_verdict(folder: Path, deadline: float, *words: str) -> tuple[float, float]:
+    """Returns the seconds that a run takes, and their ratio to the limit."""
+    ours = measure(folder, "run", *words, "--json")
     (verdict,) = (each for each in ours.summary["comparisons"] if each["metric"] == "hang_rate")
     counts = " and ".join(f"{arm['rate']['count']}/{arm['rate']['trials']}" for arm in verdict["arms"])
-    limit = max(cpu / usable_cores(), deadline)
-    print(f"forkwatch: {ours.seconds:.0f} s, {counts}, {verdict['verdict']}, {ours.megabytes:.0f} MB")
-    print(f"the limit: {limit:.0f} s; forkwatch took {ours.seconds / limit:.2f}× that", flush=True)
-    seconds, hangs = _run_shell_loop(folder, commands)
-    print(
-        f"the loop: {seconds:.0f} s, {hangs[0]}/{TRIALS} and {hangs[1]}/{TRIALS}; {seconds / ours.seconds:.1f}× as long"
-    )
+    limit = max(sum(trial["cpu"] for trial in stored_trials(folder) if trial["number"]) / usable_cores(), deadline)
+    print(f"forkwatch: {ours.seconds:.0f} s, {counts}, {verdict['verdict']}; the limit is {limit:.0f} s", flush=True)
+    return ours.seconds, ours.seconds / limit
 
 
-def _trial_cpu_seconds(folder: Path) -> float:
-    return float(sum(trial["cpu"] for trial in stored_trials(folder) if trial["number"]))
+def _spread(values: Sequence[float], form: str) -> str:
+    return f"{mean(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def _beside_the_loop(
+    script: str, deadline: float, words: list[str], commands: Callable[[Path], list[list[str]]]
+) -> None:
+    """Gives one script and one deadline to forkwatch and to the loop, in turn."""
+    ours, loops = [], []
+    for _ in range(RUNS):
+        with scratch(repro=script) as folder:
+            ours.append(_time_to_verdict(folder, deadline, "repro.py", f"--timeout={deadline}", *words)[0])
+        with scratch(repro=script) as folder:
+            seconds, hangs = _run_shell_loop(folder, commands(folder), deadline)
+        print(f"the loop: {seconds:.0f} s, {hangs[0]}/{TRIALS} and {hangs[1]}/{TRIALS}", flush=True)
+        loops.append(seconds)
+    sooner = mean(loops) / mean(ours)
+    print(f"forkwatch {_spread(ours, '.0f')} s; the loop {_spread(loops, '.0f')} s; {sooner:.1f}× sooner")
 
 
 def small_script() -> None:
-    with scratch(race=COIN) as folder:
-        ours = measure(folder, "run", "race.py", "--vary-env=HOLD=0,1", f"--python={sys.executable}", "--json")
-        (folder / "launches").unlink()
-        _report(
-            folder,
-            ours,
-            _trial_cpu_seconds(folder),
-            DEADLINE,
-            [["env", f"HOLD={n}", sys.executable, "race.py"] for n in (0, 1)],
-        )
+    commands = [["env", f"HOLD={n}", sys.executable, "repro.py"] for n in (0, 1)]
+    _beside_the_loop(COIN, 60, ["--vary-env=HOLD=0,1", f"--python={sys.executable}"], lambda _: commands)
+
+
+def _lightning_pythons() -> list[str]:
+    cache = Cache()
+    recipes = [Recipe(python="3.9", requirements=(*_PINS, f"pytorch-lightning=={v}"), as_of=_DAY) for v in _VERSIONS]
+    return [build(cache, resolve(cache, recipe)).executable for recipe in recipes]
 
 
 def lightning() -> None:
-    cache, scenario = Cache(), read_script(BUILT_IN / "lightning_in_ray.py", "lightning_in_ray")
-    pins, day = ("setuptools", "torch==1.12.1", "ray==1.13.0"), "2022-11-02"
-    recipes = [
-        Recipe(python="3.9", requirements=(*pins, f"pytorch-lightning=={v}"), as_of=day) for v in ("1.6.5", "1.7.0")
-    ]
-    pythons = [build(cache, resolve(cache, recipe)).executable for recipe in recipes]
-    with scratch() as folder:
-        words = [*(f"--with={pin}" for pin in pins), "--vary=pytorch-lightning=1.6.5,1.7.0", f"--as-of={day}"]
-        ours = measure(folder, "run", scenario.name, "--python=3.9", *words, "--json")
-        (folder / "ray_bootstrap_config.yaml").write_text("{}")
-        variables = STAY_ON_LOOPBACK | scenario.traits.env | {"HOME": str(folder), "PYTHONPATH": str(cache.probe())}
-        env = ["env", *(f"{name}={value}" for name, value in variables.items()), f"TMPDIR={folder}"]
-        _report(folder, ours, _trial_cpu_seconds(folder), 5, [[*env, python, str(scenario.path)] for python in pythons])
+    pythons = _lightning_pythons()
+    with scratch() as home:
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+        shared = {"HOME": str(home), "OPENBLAS_NUM_THREADS": "1"}
+
+        def commands(folder: Path) -> list[list[str]]:
+            variables = STAY_ON_LOOPBACK | shared | {"TMPDIR": str(folder)}
+            return [
+                ["env", *(f"{n}={value}" for n, value in variables.items()), python, "repro.py"] for python in pythons
+            ]
+
+        _beside_the_loop(LIGHTNING, 25, [*_LIGHTNING, *(f"--env={n}={value}" for n, value in shared.items())], commands)
+
+
+def built_in() -> None:
+    """The same question, put to the built-in scenario. Its step has a 5 s deadline, which no shell loop could give."""
+    _lightning_pythons()
+    results = []
+    for _ in range(RUNS):
+        with scratch() as folder:
+            results.append(_time_to_verdict(folder, 5, "lightning_in_ray", *_LIGHTNING))
+    seconds, ratios = zip(*results, strict=True)
+    print(f"forkwatch {_spread(seconds, '.0f')} s, which is {_spread(ratios, '.2f')} times the limit")
 
 
 def parking() -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -31,6 +32,17 @@ ON_LOOPBACK = [
 ON_LOOPBACK.append(
     "import subprocess as s, sys, forkwatch.trial.kernel as k; k.bring_up_loopback(); exit(s.call(sys.argv[1:]))"
 )
+
+
+class Printed(str):
+    """Output in which `in` finds a text wherever its lines were broken to fit 100 columns."""
+
+    def __contains__(self, text):
+        return super().__contains__(text) or text in self.unwrapped
+
+    @property
+    def unwrapped(self):
+        return re.sub(r"(?: \\)?\n {4,}", " ", self)
 
 
 def wait_until(condition, seconds=30):
@@ -62,7 +74,7 @@ class Driver:
     def execute(self, command, seconds=DEADLINE, **options):
         process = self.spawn(command, **options)
         output, errors = process.communicate(timeout=seconds)
-        return subprocess.CompletedProcess(command, process.returncode, output, errors)
+        return subprocess.CompletedProcess(command, process.returncode, Printed(output or ""), Printed(errors or ""))
 
     def start(self, *words, prefix=(), **options):
         return self.spawn([*prefix, sys.executable, "-m", "forkwatch", *words], **options)

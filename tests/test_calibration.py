@@ -6,7 +6,8 @@ from statistics import median
 
 import pytest
 
-from bench.calibration import compare_rates, run_raises_false_alarm, search
+from bench.calibration import compare_rates, run_raises_false_alarm
+from bench.simulated import search
 from forkwatch.findings.comparisons import compare_pair
 from forkwatch.model.records import Trial
 from forkwatch.model.run import Run

@@ -148,5 +148,7 @@ def test_much_compiled_code_is_announced_first(forkwatch, search):
 
 def test_a_search_over_releases_ends_with_the_search_over_commits(forkwatch, uses_demo):
     output = forkwatch("bisect", *uses_demo, "demo", "1.1", "1.2", status=0).stdout
-    assert "forkwatch bisect script.py demo 1.1 1.2 --repo https://git.invalid/demo" in output.splitlines()[-1]
+    assert (
+        "forkwatch bisect script.py demo 1.1 1.2 --repo https://git.invalid/demo" in output.unwrapped.splitlines()[-1]
+    )
     assert "git.invalid" not in next(forkwatch.folder.glob("results/*/*/summary.json")).read_text()

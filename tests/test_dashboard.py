@@ -77,10 +77,10 @@ def test_trouble_stands_until_the_same_thing_is_measured_as_well(forkwatch, site
     switch.unlink()
     forkwatch(*words, "--trials=3", env=on("west"), status=0)
     forkwatch("run", "--trials=1", "--", "true", env=on("east"), status=0)
-    assert banner(site()) == ("bad", "▲ 1 cell hung")
+    assert banner(site()) == ("bad", "▲ 1 configuration hung")
     forkwatch(*words, "--trials=1", env=on("east"), status=0)
     page = site()
-    assert banner(page) == ("bad", "▲ 1 cell hung")
+    assert banner(page) == ("bad", "▲ 1 configuration hung")
     page.locator("[data-machine=east]").get_by_role("link", name="script.py").click()
     assert squares(page)["no child process"].startswith("▲ 3/4")
     forkwatch.script(SWITCH + "# mended\n")
@@ -215,8 +215,8 @@ def test_a_hang_that_the_matrix_file_has_come_to_expect_no_longer_stands(forkwat
     (forkwatch.folder / "hang").touch()
     forkwatch.script(block, "forkwatch.toml")
     forkwatch("matrix")
-    assert "1 cell hung" in banner(site())[1]
+    assert "1 configuration hung" in banner(site())[1]
     forkwatch.script(block + 'expect = "fail"', "forkwatch.toml")
-    assert "1 cell hung" in banner(site())[1]
+    assert "1 configuration hung" in banner(site())[1]
     forkwatch.script(block + 'expect = "hang"', "forkwatch.toml")
     assert banner(site())[0] == "fine"

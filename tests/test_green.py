@@ -37,7 +37,7 @@ if new: open(f'marks/{{time.time()}}', 'w')
 with step('work', 1): time.sleep(99 if new and {hangs} else 0.15 if new else 0.03)"""
     summary = forkwatch.json("run", probed(forkwatch, source), ARMS, "--metric=step:work", "--strict", status=1)
     assert changed(summary) == ["step:work"]
-    assert "1 cell hung" in summary["headline"]
+    assert "1 configuration hung" in summary["headline"]
 
 
 def test_a_warm_ups_hang_is_explained_apart_from_the_rate(forkwatch):
@@ -53,10 +53,10 @@ def test_a_warm_ups_hang_is_explained_apart_from_the_rate(forkwatch):
 def test_a_matrix_counts_a_lone_hang_and_fails_on_it_when_strict(forkwatch):
     probed(forkwatch, "time.sleep(99)")
     matrix(forkwatch, "trials = 1\ntimeout = 0.5")
-    assert forkwatch.json("matrix", status=0)["headline"].startswith("1 cell hung;")
+    assert forkwatch.json("matrix", status=0)["headline"].startswith("1 configuration hung;")
     forkwatch("matrix", "--strict", status=1)
     matrix(forkwatch, 'trials = 1\ntimeout = 0.5\nexpect = "hang"')
-    assert "1 cell hung as expected" in forkwatch("matrix", "--strict", status=0).stdout
+    assert "1 configuration hung as expected" in forkwatch("matrix", "--strict", status=0).stdout
     probed(forkwatch, "raise SystemExit(1)")
     assert "expects hangs, and had none" in forkwatch("matrix", status=3).stdout
     matrix(forkwatch, 'trials = 1\nexpect = "fail"')
@@ -298,7 +298,7 @@ def test_the_command_that_reproduces_runs_as_printed(forkwatch, tmp_path_factory
     )
     arguments = ["--password", "hunter2", str(outside), str(forkwatch.folder / "in.txt"), "it's"]
     output = forkwatch("run", outside, "--env=API_KEY=abc123xyz", "--trials=1", "--", *arguments, status=1).stdout
-    command, _, names = output.partition("Again: forkwatch ")[2].splitlines()[0].partition("  # first set ")
+    command, _, names = output.unwrapped.partition("Again: forkwatch ")[2].splitlines()[0].partition("# first set ")
     folder, *secrets = names.split(", ")
     assert secrets == ["API_KEY", "PASSWORD"]
     (forkwatch.folder / "seen").unlink()

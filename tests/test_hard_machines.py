@@ -178,7 +178,7 @@ else:
 def test_parked_trials_that_wake_together_make_hangs_only_without_the_guard(tmp_path, monkeypatch, guarded):
     monkeypatch.setenv("FORKWATCH_CACHE", str(tmp_path / "cache"))
     if not guarded:
-        monkeypatch.setattr(Slots, "was_starved", lambda *_: False)
+        monkeypatch.setattr(Slots, "lost_to_crowding", lambda *_: 0.0)
     (script := tmp_path / "crowd.py").write_text(CROWD.format(tmp_path / "alarm"))
     block = Block(scenario=Scenario(name="crowd", path=str(script)), trials=24, overlap=True)
     (cell,) = measure_blocks("run", [block], Options(results=tmp_path / "results", jobs=2)).cells

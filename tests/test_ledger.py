@@ -191,4 +191,4 @@ def test_a_failing_share_of_trials_fails_a_night_and_is_counted_in_a_matrix():
         return {"outcome": "crash" if n % 2 else "ok"}
 
     assert judged(flaky, "nightly").status == 1
-    assert (judged(flaky).status, judged(flaky).headline[:14]) == (0, "2 cells failed")
+    assert (judged(flaky).status, judged(flaky).headline[:23]) == (0, "2 configurations failed")

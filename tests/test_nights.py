@@ -49,7 +49,7 @@ def test_a_hanging_cell_fails_every_night_until_it_stops(forkwatch, healthy_nigh
         output = forkwatch("nightly", status=status).stdout
         assert ("script.py:1 <module>" in output) == bool(status)
         forkwatch("report", "--no-asv", status=0)
-        assert ("1 cell hung" in (forkwatch.folder / "site/badge.svg").read_text()) == bool(status)
+        assert ("1 configuration hung" in (forkwatch.folder / "site/badge.svg").read_text()) == bool(status)
 
 
 def test_no_cell_rests_unmeasured(forkwatch):
@@ -57,9 +57,9 @@ def test_no_cell_rests_unmeasured(forkwatch):
     forkwatch.script("def work(n): pass", "helper.py")
     block = '[nightly.b]\nscenario = "script.py"\ntrials = 3\ncompare = "none"\nvary-env = { N = [1, 2, 3, 4, 5] }'
     forkwatch.script(f"{block}\ntimeout = 1\noverlap = true", "forkwatch.toml")
-    assert "5 cells had no baseline" in forkwatch.json("nightly", status=0)["headline"]
+    assert "5 configurations had no baseline" in forkwatch.json("nightly", status=0)["headline"]
     forkwatch.script("import time\ndef work(n): time.sleep(999)", "helper.py")
-    assert "5 cells hung" in forkwatch.json("nightly", status=1)["headline"]
+    assert "5 configurations hung" in forkwatch.json("nightly", status=1)["headline"]
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_a_known_hang_does_not_cover_for_the_same_hang_from_another_release(fork
     if accepted_first:
         assert blamed(night(forkwatch, 2, 0)) == [(old, "1.0", "2.0", True)]
         for day in (2, 3):
-            assert "1 cell hung as expected" in night(forkwatch, day, 0)["headline"]
+            assert "1 configuration hung as expected" in night(forkwatch, day, 0)["headline"]
     night(forkwatch, 4, 1)
 
 

@@ -43,6 +43,14 @@ def test_fixtures_are_included(forkwatch, body):
     )
     account, errors = account_of(forkwatch, "--test-timeout=2", *PYTEST, forkwatch.script(source, "test_a.py"))
     assert account["snapshot"]["test"] == "test_a.py::test_it" and "test_a.py:4 server" in errors
+    # What is torn down may be an earlier test's, so that is measured with the whole command.
+    assert account["again"].endswith("test_a.py" if body.startswith("yield") else "::test_it")
+
+
+def test_xdist_changes_no_signature(forkwatch):
+    script = forkwatch.script("import threading\ndef test_it(): threading.Event().wait()", "test_a.py")
+    accounts = [account_of(forkwatch, "--test-timeout=1", *PYTEST, *n, script)[0] for n in ([], ["-n1"])]
+    assert accounts[0]["signature"] == accounts[1]["signature"] and "execnet" not in accounts[1]["explanation"]
 
 
 def test_what_an_earlier_test_did_is_no_cause(forkwatch):

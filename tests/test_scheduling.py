@@ -71,7 +71,12 @@ def test_a_hang_that_both_arms_have_does_not_stop_their_timing():
 
 def test_only_timed_rounds_run_alone():
     for trials in sample(lambda *_: "ok", vary_env="A=1,2"):
-        assert [trial.alone for trial in trials] == [True] * 6 + [False] * 26
+        assert [trial.alone for trial in trials] == [False] * 3 + [True] * 6 + [False] * 23
+
+
+def test_no_trial_holds_the_machine_where_an_arm_soon_hangs():
+    arms = sample(lambda arm, number: "hang" if arm == "2" and number % 3 else "ok", vary_env="A=1,2")
+    assert not any(trial.alone for trials in arms for trial in trials)
 
 
 def test_an_interruptions_gaps_are_filled_first():

@@ -59,7 +59,9 @@ def test_commands_that_cannot_run_get_the_shells_statuses(forkwatch):
         ("echo hello", 127, "sh -c"),
         ("./windows", 127, "line endings"),
         ("./script.py", 126, "run bit"),
-        ("/", 126, "cannot be run"),
+        ("/", 126, "a folder"),
+        ("", 127, "empty"),
+        ("A=1", 127, "`env`"),
     ):
         assert advice in forkwatch("watch", "--silence=9", "--", command, status=status).stderr
     assert forkwatch("watch", "./plain", status=0).stdout == "no first line\n"
@@ -72,6 +74,7 @@ def test_commands_that_cannot_run_get_the_shells_statuses(forkwatch):
         (["--silence", "soon"], "not a duration"),
         (["--json", "nowhere/a.json"], "no folder nowhere"),
         (["--markdown", ""], "empty name"),
+        (["--keep-going"], "Add --timeout"),
         (["--json"], "expected one argument"),
         (["--timout", "5"], "Did you mean '--timeout'"),
     ],
@@ -98,7 +101,7 @@ def test_a_missed_deadline_is_explained_as_a_trial_is(forkwatch, program, rule):
     (hang,) = forkwatch.cell(script, "--trials=1", "--timeout=3", "--overlap")["hangs"]
     assert (account["diagnosis"]["rule"], account["signature"]) == (rule, hang["signature"])
     assert account["explanation"].count("Seen:") == hang["explanation"].count("Seen:")
-    assert done.stdout == "" and account["explanation"] in done.stderr
+    assert done.stdout == "" and account["explanation"].split() == done.stderr.split("\n\n")[-2].split()
 
 
 def test_the_last_line_measures_the_rate_and_the_files_can_be_used(forkwatch):
@@ -112,7 +115,7 @@ def test_the_last_line_measures_the_rate_and_the_files_can_be_used(forkwatch):
     assert summary.startswith("an earlier step\n") and HELD_LOCK in summary
     assert "hunter2" not in summary + account + done.stderr
     assert HELD_LOCK in forkwatch("explain", f"{os.uname().nodename}.json", status=0).stdout
-    line = done.stderr.splitlines()[-1].replace("forkwatch run", "forkwatch run --trials=2 --overlap")
+    line = done.stderr.partition("healthy run):")[2].replace("forkwatch run", "forkwatch run --trials=2 --overlap")
     assert "2/2" in forkwatch.execute(["bash", "-c", line], env=path).stdout
 
 
@@ -121,6 +124,23 @@ def test_a_missed_deadline_ends_the_whole_tree(forkwatch):
     done = forkwatch("watch", "--timeout=1", "--", "sh", "-c", line, status=124)
     assert "no process here is Python" in done.stderr
     assert not forkwatch.survivors()
+
+
+def test_a_job_can_start_a_session_of_its_own(forkwatch):
+    forkwatch("watch", "--", "setsid", "sh", "-c", "sleep 0.3; exit 7", status=7, start_new_session=True)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import threading; threading.Timer(600, print).start()",
+        "import multiprocessing as mp, time\n"
+        "def slow(_): time.sleep(600)\n"
+        "mp.get_context('fork').Pool(2, maxtasksperchild=1).map_async(abs, [1, 2], callback=slow).get()",
+    ],
+)
+def test_a_wait_that_will_end_gets_no_cause(forkwatch, source):
+    assert "Inferred" not in forkwatch("watch", "--timeout=2", PYTHON, forkwatch.script(source), status=124).stderr
 
 
 def test_a_daemon_outlives_a_healthy_job_and_can_still_print(forkwatch):
@@ -152,7 +172,7 @@ def test_keep_going_explains_once_and_the_jobs_own_status_stands(forkwatch):
         "import os, time\nwhile not os.path.exists('a.md'): time.sleep(0.05)\ntime.sleep(2)\nexit(5)"
     )
     done = forkwatch("watch", "--silence=1", "--keep-going", "--markdown=a.md", "--", PYTHON, script, status=5)
-    assert done.stderr.count("It carries on") == 1 and "script.py:2" in done.stderr
+    assert done.stderr.count("The job carries on") == 1 and "script.py:2" in done.stderr
 
 
 def test_an_error_that_was_handled_or_a_job_that_is_only_slow_gets_no_cause(forkwatch):

@@ -3,6 +3,7 @@
 import argparse
 import time
 from collections.abc import Callable
+from textwrap import shorten
 from typing import TypeVar
 
 from rich.live import Live
@@ -13,10 +14,12 @@ from forkwatch.findings.conclusion import concluded
 from forkwatch.model.axes import Axis
 from forkwatch.model.durations import parse_duration
 from forkwatch.model.errors import BadInput
+from forkwatch.model.locks import mixture_words
 from forkwatch.model.planning import Block
 from forkwatch.model.records import Cell, Pair
 from forkwatch.model.summary import Summary
 from forkwatch.model.words import plural
+from forkwatch.model.wrapping import WIDTH
 from forkwatch.plan.groups import parse_shard
 from forkwatch.plan.values import parse_count, parse_gigabytes
 from forkwatch.report import phrases
@@ -54,7 +57,7 @@ class Display(Listener):
         builds = f"{plural(to_build, 'environment')} to build" if to_build else "every environment is ready"
         if download:
             builds += f", downloading {'at most ' if download >= 1e6 else ''}{phrases.size(download)}"
-        self.note(f"Plan: {plural(len(cells), 'cell')}, {plural(len(pairs), 'comparison')}; {builds}.")
+        self.note(f"Plan: {plural(len(cells), 'configuration')}, {plural(len(pairs), 'comparison')}; {builds}.")
         for block in dict.fromkeys(cell.block for cell in cells):
             members = [cell for cell in cells if cell.block == block]
             axes = {axis: dict.fromkeys(cell.at[axis] for cell in members) for axis in members[0].at}
@@ -67,7 +70,7 @@ class Display(Listener):
         text = f"[{int(now - self._began) // 60}:{int(now - self._began) % 60:02}] "
         if progress.running or progress.parked or progress.ok:
             text += f"{progress.ok} ok, {progress.hangs} hung, {progress.failures} failed; "
-            text += f"{progress.running} running, {progress.parked} parked · "
+            text += f"{progress.running} running{f', {progress.parked} idle' if progress.parked else ''} · "
         if progress.seconds_left is not None:
             text += f"about {phrases.seconds(max(1, round(progress.seconds_left)))} left · "
         text = phrases.visible(text + progress.doing).rstrip(" ·")
@@ -84,9 +87,10 @@ class Display(Listener):
             self._live.update(Text(text[: self._errors.width - 1], "dim"), refresh=True)
         elif now - self._last_line >= _PLAIN_EVERY:
             self._last_line = now
-            self.note(text)
+            self.note(shorten(text, WIDTH, placeholder="…"))
 
     def belief(self, labels: list[str], trials: list[int], boundaries: list[float]) -> None:
+        labels = [*map(mixture_words, labels)]
         size = -(-len(boundaries) // _MOST_BARS)
         chances = (sum(boundaries[start : start + size]) for start in range(0, len(boundaries), size))
         bars = "".join("▁▂▃▄▅▆▇█"[min(7, int(chance**0.5 * 8))] for chance in chances)

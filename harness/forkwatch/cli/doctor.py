@@ -21,6 +21,7 @@ from forkwatch.evidence.stacks import NoStacks, python_stacks
 from forkwatch.model.errors import ForkwatchError
 from forkwatch.model.records import FORMAT
 from forkwatch.model.words import plural
+from forkwatch.model.wrapping import fit
 from forkwatch.report.phrases import size
 from forkwatch.store.machine import visible_gpus
 from forkwatch.store.writing import check_writable
@@ -52,10 +53,10 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _print_check(check: Check) -> None:
-    print(f"{check.state:8} {check.name:13} {check.found}")
+    print(fit(f"{check.state:8} {check.name:13} {check.found}"))
     for label, text in (("lost", check.lost), ("remedy", check.remedy)):
         if text:
-            print(f"{'':22} {label}: {text}")
+            print(fit(f"{'':22} {label}: {text}"))
 
 
 def _containment(sandbox: Sandbox) -> Iterator[Check]:
@@ -145,7 +146,7 @@ def _check_machine(results: Path) -> Iterator[Check]:
     except ForkwatchError as error:
         yield Check("results", "broken", str(error), "nothing can be stored")
     gpus = ", ".join(visible_gpus())
-    yield Check("GPUs", "ok", gpus) if gpus else Check("GPUs", "limited", "none", "cells that need one are skipped")
+    yield Check("GPUs", "ok", gpus) if gpus else Check("GPUs", "limited", "none", "scenarios that need one are skipped")
     for program, lost in (("git", "asv's views, and `sync`"), ("npm", "the asv site in `report`")):
         if shutil.which(program):
             yield Check(program, "ok", "installed")

@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from forkwatch.model.wrapping import fit
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--file", metavar="FILE", help="the matrix file (default: ./forkwatch.toml, or the built-in)")
@@ -24,13 +26,13 @@ def main(arguments: argparse.Namespace) -> int:
         return 0
     print("Scenarios (forkwatch run NAME; a parameter's first value is its default)\n")
     for scenario in scenarios:
-        print(f"{scenario['name']}: {scenario['summary']}")
+        print(fit(f"{scenario['name']}: {scenario['summary']}"))
         for name, values in scenario["params"].items():
-            print(f"    --param {name}={','.join(values) or 'ANY'}")
-        print(f"    needs {', '.join([*scenario['packages'], *scenario['needs']])}\n")
+            print(fit(f"    --param {name}={','.join(values) or 'ANY'}"))
+        print(fit(f"    needs {', '.join([*scenario['packages'], *scenario['needs']])}\n"))
     print("Matrices (forkwatch matrix NAME [--block B])\n")
     for name, blocks in matrices.items():
-        print(f"{name}: {', '.join(blocks)}")
+        print(fit(f"{name}: {', '.join(blocks)}"))
     return 0
 
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from forkwatch.model.errors import BadInput, ForkwatchError, require_linux, unknown
+from forkwatch.model.wrapping import fit
 
 COMMANDS = {
     "matrix": "measure a matrix of versions, and report what changed",
@@ -78,6 +79,12 @@ def _dispatch(words: list[str]) -> int:
     return int(command.main(arguments))
 
 
+def _complain(text: str) -> None:
+    """Prints an error. In a log it stays one line, which is what grep and `tail -1` expect."""
+    text = f"forkwatch: {text}"
+    print(fit(text) if os.isatty(2) else text, file=sys.stderr)
+
+
 def main(words: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -88,7 +95,7 @@ def main(words: Sequence[str] | None = None) -> int:
             sys.stdout.flush()  # a closed pipe shows only now
         return status
     except ForkwatchError as error:
-        print(f"forkwatch: {error}", file=sys.stderr)
+        _complain(str(error))
         return error.status
     except KeyboardInterrupt:
         print("forkwatch: interrupted", file=sys.stderr)
@@ -101,5 +108,5 @@ def main(words: Sequence[str] | None = None) -> int:
         if os.environ.get("FORKWATCH_DEBUG"):
             importlib.import_module("traceback").print_exc()
         advice = "Finished trials are kept. Please report this, with the output of FORKWATCH_DEBUG=1."
-        print(f"forkwatch: a fault in the harness: {type(error).__name__}: {error}. {advice}", file=sys.stderr)
+        _complain(f"a fault in the harness: {type(error).__name__}: {error}. {advice}")
         return 4

@@ -29,8 +29,8 @@ def print_summary(summary: Summary, format: str, *, strict: bool) -> int:
         print_json(summary)
     elif format == "text":
         printer = Printer(plain_console())
-        printer.line(f"Measured on {summary.machine}; the newest run used is {summary.run}.\n")
         printer.summary(summary)
+        printer.line(f"Measured on {summary.machine}; the newest run used is {summary.run}.")
         printer.check_pipe()
     elif format == "junit":
         print_document(as_junit(summary, strict=strict))

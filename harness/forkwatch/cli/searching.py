@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from forkwatch.cli.options import add_block_options, add_run_options
 from forkwatch.model.words import plural
+from forkwatch.model.wrapping import fit
 
 if TYPE_CHECKING:
     from forkwatch.model.summary import Summary
@@ -35,5 +36,5 @@ def conduct_search(arguments: argparse.Namespace, work: "Callable[[Options], Sum
             if finding.kind != "improvement" or len(summary.findings) == 1:
                 print_document(f"\nA report for the tracker of {finding.axis}:\n\n{upstream_report(summary, finding)}")
         for command in summary.searched.next:
-            print_document(f"\nTo find the commit:\n{phrases.visible(command)}\n")
+            print_document(fit(f"\nTo find the commit:\n{phrases.visible(command)}\n"))
     return status

@@ -3,6 +3,7 @@
 import argparse
 
 from forkwatch.cli.options import add_results_option
+from forkwatch.model.words import plural
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +21,7 @@ def main(arguments: argparse.Namespace) -> int:
     where = (arguments.results, arguments.remote, arguments.branch)
     if arguments.direction == "pull":
         try:
-            print(f"Copied {branch.pull(*where)} file(s) from {arguments.branch}.")
+            print(f"Copied {plural(branch.pull(*where), 'file')} from {arguments.branch}.")
         except OSError as error:
             raise BadInput(f"cannot write to {arguments.results}: {error.strerror}.") from None
     else:

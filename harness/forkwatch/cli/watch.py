@@ -45,6 +45,8 @@ def main(arguments: argparse.Namespace) -> int:
     files = Files(_file("--json", arguments.json), _file("--markdown", arguments.markdown))
     if not arguments.rest:
         raise BadInput("give the command to watch, as in `forkwatch watch --timeout 10m -- python train.py`.")
+    if arguments.keep_going and not any(limits):
+        raise BadInput("--keep-going says what to do at a deadline. Add --timeout, --silence or --test-timeout.")
     if (status := Watcher(Request(arguments.rest, limits, files, arguments.keep_going)).run()) >= 0:
         return status
     die_of(-status)

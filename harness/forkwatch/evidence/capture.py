@@ -18,6 +18,7 @@ from forkwatch.evidence.processes import CaptureOptions, read_processes
 from forkwatch.evidence.roles import main_thread, own_frames, users_frames
 from forkwatch.evidence.stacks import NoStacks, PtraceRefused, Stack
 from forkwatch.evidence.tree import Tree
+from forkwatch.evidence.xdist import leave_out_listener
 from forkwatch.model.evidence import Process, Snapshot, Statement, Thread
 from forkwatch_probe._audit import threads_by_library
 
@@ -41,6 +42,7 @@ def capture(root: int, options: CaptureOptions, snapshot: Snapshot) -> None:
     reading.add_stacks(others[:MOST_DUMPED])
     if len(others) > MOST_DUMPED:
         snapshot.missing.append(f"stacks were read for {len(leaders) + MOST_DUMPED} of {len(python)} Python processes")
+    leave_out_listener(snapshot)
     add_ownership(reading.dumped)
     numbers = {p.pid: variables.rank_variables(stack) for p, thread, stack in reading.dumped if thread.tid == p.pid}
     number_ranks(Tree(snapshot), environments, numbers)

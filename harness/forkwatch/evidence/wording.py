@@ -88,7 +88,7 @@ def _notes_on_ranks(case: Case) -> list[_Row]:
 def _unseen_ranks(case: Case) -> list[str]:
     if not (unseen := unseen_ranks(case.tree)) or not any(ranks.collective for ranks in case.graph.ranks):
         return []
-    advice = "Run `forkwatch explain PID --json` on each node, and give all the files to `forkwatch explain`"
+    advice = "Have `explain` or `watch` write --json on each node, and give all the files to `forkwatch explain`"
     return [f"{rank_names(unseen)}, which may have ended or be on other nodes. {advice}"]
 
 

@@ -55,7 +55,7 @@ def _answer_absence(run: Run, summary: Summary, question: Question, pair: Pair, 
         why = f"{healthy[0].label} does not record it. {recorded_names(healthy[0], metric.kind)}"
         return Answer(question, "unmeasured" if question.required or vanished else "skipped", f"{text}: {why}")
     if settled:
-        return Answer(question, "ok", f"{text}: not needed, since a changed rate settled the pair")
+        return Answer(question, "ok", f"{text}: not needed, since their rates differ")
     if not (never_healthy := [cell for cell in lacking if not cell.outcomes["ok"]]):
         return Answer(question, "ok", f"{text}: there was nothing to compare")
     result: Result = "unmeasured" if question.required else "undecided"
@@ -67,7 +67,9 @@ def _answer_absence(run: Run, summary: Summary, question: Question, pair: Pair, 
 def _one_sided_steps(question: Question, summary: Summary, pair: Pair, cells: list[CellResult]) -> Iterator[Answer]:
     for name in sorted(cells[0].steps.keys() ^ cells[1].steps.keys()):
         metric = str(Metric("step", name))
-        yield Answer(question, "undecided", f"{_subject(summary, pair, metric)}: only one arm records it", metric)
+        yield Answer(
+            question, "undecided", f"{_subject(summary, pair, metric)}: only one of the two records it", metric
+        )
 
 
 def answer_pair(run: Run, summary: Summary, question: Question) -> Iterator[Answer]:
@@ -96,10 +98,10 @@ def answer_control(run: Run, summary: Summary, question: Question) -> Iterator[A
         finding for finding in summary.findings if finding.cells == question.cells and finding.kind != "improvement"
     ]
     if any(finding.metric == question.metric for finding in found):
-        yield Answer(question, "expected", f"the control fired ({what})")
+        yield Answer(question, "expected", f"the self-check found its known regression ({what})")
     elif summary.complete:
         yield Answer(
-            question, "unmeasured", f"the control was missed ({what}), so this run may have missed other hangs too"
+            question, "unmeasured", f"the self-check missed its known regression ({what}), so others may be missed too"
         )
     else:
-        yield Answer(question, "undecided", f"the control has not fired yet ({what})")
+        yield Answer(question, "undecided", f"the self-check has not found its known regression yet ({what})")

@@ -97,7 +97,7 @@ def symptoms_of(run: Run, trials: Sequence[Trial], metric: str, seen_before: set
             symptom.title, symptom.explanation, symptom.advice = account.title, account.explanation, account.advice
             symptom.has_remedies = account.has_remedies
             if account.cell != own.id:  # as in a run that kept too few
-                symptom.explanation += "\nThese lines are from another cell that has the same signature."
+                symptom.explanation += "\nThese lines are from another configuration that has the same signature."
         symptoms.append(symptom)
     return symptoms
 

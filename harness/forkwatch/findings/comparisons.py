@@ -62,9 +62,8 @@ def _compare_rate(pair: Pair, metric: str, first: rules.Trials, second: rules.Tr
     )
     if comparison.verdict == "undecided":
         outcomes = rules.paired_outcomes(pair, metric, first, second)
-        comparison.reason = (
-            f"after {plural(len(outcomes), 'pair')}, neither changed nor within {100 * pair.margin:g} points"
-        )
+        within = f"within {100 * pair.margin:g} percentage points"
+        comparison.reason = f"after {plural(len(outcomes), 'trial')} of each, the rates may differ or be {within}"
         if any(trial.discarded for trial in (*first, *second)):
             comparison.reason += ", allowing for the discarded trials"
         _needs(comparison, pairs_still_needed(outcomes, alpha, margin), first, second)
@@ -82,9 +81,9 @@ def _compare_step(pair: Pair, step: str, first: rules.Trials, second: rules.Tria
         alpha=rules.alpha_for(pair, Metric("step", step), len(rules.judged_steps(pair, first, second))),
     )
     if not interleaved:
-        comparison.reason = "measured in different runs, so only described"
+        comparison.reason = "times from different runs cannot be compared"
     elif comparison.verdict == "undecided":
         samples = min(len(times_of(arm, step, alone=True)) for arm in (first, second))
-        comparison.reason = f"{samples} trials a side ran alone, and they show neither a change nor its absence"
+        comparison.reason = f"after {plural(samples, 'timed trial')} of each, the times may differ or be alike"
         _needs(comparison, MOST_SAMPLES - samples if samples < MOST_SAMPLES else None, first, second)
     return comparison

@@ -20,6 +20,10 @@ _STATUS: dict[Result, tuple[int, int]] = {
     "skipped": (0, 3),
     "unmeasured": (3, 3),
 }
+_SELF_CHECK = {
+    "fired": "The self-check passed: a known regression was found",
+    "missed": "The self-check failed: a known regression was missed",
+}
 
 
 def status_of(ledger: Iterable[Answer], *, strict: bool = False) -> int:
@@ -41,7 +45,7 @@ def concluded(summary: Summary, *, strict: bool = False) -> Summary:
     )
     sentences = [_shared_failure(summary), "; ".join(filter(None, [", ".join(_counts(summary)), _trials(summary)]))]
     if summary.control:
-        sentences.append("The control fired" if summary.control == "fired" else "The control was missed")
+        sentences.append(_SELF_CHECK[summary.control])
     summary.headline = " ".join(f"{text[0].upper()}{text[1:].rstrip('.')}." for text in sentences if text)
     return summary
 
@@ -56,8 +60,8 @@ def troubles(summary: Summary) -> list[str]:
     hung, failed = (_cells(summary.ledger, metric, "unhealthy", "tolerated") for metric in (HANG_RATE, FAILURE_RATE))
     parts = {
         plural(new, "new regression"): new,
-        f"{plural(hung, 'cell')} hung": hung,
-        f"{plural(failed, 'cell')} failed": failed,
+        f"{plural(hung, 'configuration')} hung": hung,
+        f"{plural(failed, 'configuration')} failed": failed,
         "not all was measured": summary.problems or not summary.ledger,
     }
     return [text for text, applies in parts.items() if applies]
@@ -76,13 +80,13 @@ def _counts(summary: Summary) -> list[str]:
         "improvement": sum(finding.kind == "improvement" for finding in findings),
         "change": sum(finding.kind == "change" and not finding.fails for finding in findings),
         "undecided comparison": len(undecided),
-        "skipped cell": sum(cell.status == "skipped" for cell in summary.cells),
-        "unavailable cell": sum(cell.status == "unavailable" for cell in summary.cells),
+        "skipped configuration": sum(cell.status == "skipped" for cell in summary.cells),
+        "unavailable configuration": sum(cell.status == "unavailable" for cell in summary.cells),
     }
     parts += [plural(count, noun) for noun, count in counts.items() if count]
     for metric, verb in ((HANG_RATE, "hung"), (FAILURE_RATE, "failed")):
         if count := _cells(ledger, metric, "expected"):
-            parts.append(f"{plural(count, 'cell')} {verb} as expected")
+            parts.append(f"{plural(count, 'configuration')} {verb} as expected")
     return parts + [
         answer.text for answer in ledger if answer.question.kind == "baseline" and answer.result == "ok" and answer.text
     ]

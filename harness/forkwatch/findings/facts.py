@@ -79,7 +79,7 @@ def _judge(comparison: Comparison, first: _Samples, second: _Samples) -> None:
             comparison.verdict, comparison.more_pairs = "undecided", lacking
             comparison.reason = "it differs, but in too few trials to rule out chance"
     if comparison.verdict == "undecided" and not comparison.reason:
-        comparison.reason = "it varies between the trials of one cell" if varies else "no trial of one cell finished"
+        comparison.reason = "it varies from trial to trial" if varies else "one of the two had no trial that finished"
 
 
 def _is_judged(pair: Pair, name: str, arms: list[list[Trial]], facts: list[dict[str, Fact]]) -> bool:

@@ -34,7 +34,11 @@ def _answer_baseline(run: Run, summary: Summary, question: Question) -> Iterator
     for problem in night.unread if night else ():
         advice = "Until it is restored, or its folder is removed, no night moves a baseline"
         yield Answer(question, "unmeasured", f"the last night's baselines cannot be read: {problem}. {advice}")
-    first = f"{plural(len(night.first), 'cell')} had no baseline to be compared with" if night and night.first else ""
+    first = (
+        f"{plural(len(night.first), 'configuration')} had no baseline to be compared with"
+        if night and night.first
+        else ""
+    )
     yield Answer(question, "ok", first)
 
 

@@ -39,3 +39,20 @@ def lock_difference(before: str, after: str) -> dict[str, tuple[str | None, str 
     """Returns both versions of each package, and of Python, that differs. None stands for absent."""
     old, new = versions_in(before), versions_in(after)
     return {name: (old.get(name), new.get(name)) for name in sorted(old | new) if old.get(name) != new.get(name)}
+
+
+# The stored labels of the environments that lie between a good lock and a bad one, and how each reads.
+GOOD, WITH_ADDED, WITH_NEW, WITHOUT_REMOVED = (
+    "good",
+    "with the added packages",
+    "with new ",
+    "without the removed packages",
+)
+MIXING = "mixing locks"  # the purpose of their cells
+_MIXTURES = {GOOD: "the good lock", WITH_ADDED: "+ packages only in the bad lock", WITHOUT_REMOVED: "the bad lock"}
+
+
+def mixture_words(label: str) -> str:
+    if label.startswith(WITH_NEW):
+        return f"+ the bad lock's {label.removeprefix(WITH_NEW)}"
+    return _MIXTURES.get(label, label)

@@ -84,7 +84,7 @@ SETTINGS = {
         "requirements",
         _requirements,
         "REQUIREMENT",
-        "install this in every cell; also a local folder or wheel",
+        "install this for every trial; also a local folder or wheel",
         repeats=True,
     ),
     "vary": Setting(
@@ -95,7 +95,7 @@ SETTINGS = {
         repeats=True,
     ),
     "every": Setting("every", _plain(_every), "minor", "of a range, only the last patch of each minor release"),
-    "env": Setting("env", _plain(_variables), "NAME=VALUE", "a variable for every cell; it is stored", repeats=True),
+    "env": Setting("env", _plain(_variables), "NAME=VALUE", "a variable for every trial; it is stored", repeats=True),
     "vary-env": Setting("vary_env", _axes, "NAME=A,B", "a variable as an axis; it is stored", repeats=True),
     "param": Setting("params", _axes, "NAME=A,B", "a parameter of the scenario, as an axis", repeats=True),
     "start-method": Setting(
@@ -126,8 +126,12 @@ SETTINGS = {
         is_list=True,
     ),
     "pre": Setting("pre", _switch, None, "admit pre-releases"),
-    "trials": Setting("trials", _count, "N", "exactly N counted trials a cell (default: as many as the verdict needs)"),
-    "max-trials": Setting("max_trials", _count, "N", "give up on a comparison of rates after N pairs (default 100)"),
+    "trials": Setting(
+        "trials", _count, "N", "exactly N trials of each configuration (default: as many as the verdict needs)"
+    ),
+    "max-trials": Setting(
+        "max_trials", _count, "N", "give up on a comparison of rates after N trials of each (default 100)"
+    ),
     "timeout": Setting("timeout", _plain(parse_duration), "SECONDS", "the deadline of a whole trial (default 60)"),
     "network": Setting(
         "network", _plain(_network), "host", "let the script reach the network; trials then run one at a time"
@@ -158,7 +162,7 @@ SETTINGS = {
         "expect",
         _plain(_expected_rates),
         "hang,fail",
-        "its cells are meant to hang or to fail, so that alone earns no status",
+        "hangs or failures are expected, so they alone do not give status 1",
         repeats=True,
         is_list=True,
     ),

@@ -8,6 +8,7 @@ from forkwatch.evidence.roles import is_busy, is_idle
 from forkwatch.model.evidence import Account, Process, Thread
 from forkwatch.model.records import FORMAT
 from forkwatch.model.words import plural
+from forkwatch.model.wrapping import fit
 from forkwatch.report.phrases import visible
 
 _MOST_SHOWN = 30
@@ -72,7 +73,7 @@ def opening(account: Account, progress: str | None) -> str:
 
 def as_text(account: Account, progress: str | None, *, stacks: bool) -> str:
     lines = [opening(account, progress), "", *account.explanation.splitlines()]
-    return "\n".join([*map(visible, lines), *(["", *stack_lines(account)] if stacks else [])]) + "\n"
+    return fit("\n".join([*map(visible, lines), *(["", *stack_lines(account)] if stacks else [])])) + "\n"
 
 
 def as_markdown(account: Account, progress: str | None) -> str:

@@ -117,10 +117,10 @@ def subject(summary: Summary, item: Finding | Comparison) -> str:
 
 def standing(finding: Finding) -> str:
     if finding.control:
-        return "the control"
+        return "known; the self-check"
     if finding.known:
         return "known"
-    return "gated" if finding.gated else ""
+    return "fails the run" if finding.gated else ""
 
 
 def headline(summary: Summary, finding: Finding) -> str:
@@ -185,12 +185,17 @@ def open_comparisons(summary: Summary) -> list[Comparison]:
     return [each for each in summary.comparisons if each.verdict == "undecided" and ran.issuperset(each.cells)]
 
 
-def undecided(summary: Summary, comparison: Comparison) -> str:
-    text = f"{subject(summary, comparison)} · {measured(summary, comparison)}: {comparison.reason}"
+def why_undecided(comparison: Comparison) -> str:
+    reason = comparison.reason or "the trials do not tell"
+    text = f"{reason[0].upper()}{reason[1:]}."
     if comparison.more_pairs:
-        cost = f", at most {seconds(comparison.more_seconds)}," if comparison.more_seconds else ""
-        text += f"; about {plural(comparison.more_pairs, 'more pair')}{cost} should decide it"
+        cost = f" ({seconds(comparison.more_seconds)} at most)" if comparison.more_seconds else ""
+        text += f" About {comparison.more_pairs:,} more of each{cost} should decide it."
     return text
+
+
+def undecided(summary: Summary, comparison: Comparison) -> str:
+    return f"{subject(summary, comparison)} · {measured(summary, comparison)}. {why_undecided(comparison)}"
 
 
 def other_answers(summary: Summary) -> list[Answer]:

@@ -4,7 +4,8 @@ from collections.abc import Collection
 
 import pandas as pd
 
-from forkwatch.model.axes import REMEDY, Axis, axis_value, is_ordered, shortened
+from forkwatch.model.axes import LOCK, REMEDY, Axis, axis_value, is_ordered, shortened
+from forkwatch.model.locks import MIXING, mixture_words
 from forkwatch.model.metrics import ERROR, PROBE, TOTAL, Metric
 from forkwatch.model.summary import CellResult, Summary
 from forkwatch.model.versions import version_order
@@ -31,6 +32,8 @@ def _measures(cell: CellResult, axes: Collection[str]) -> list[dict[str, str]]:
 
 def _place(cell: CellResult, axes: dict[str, str]) -> dict[str, str]:
     place = {name: shortened(cell.at.get(axis, "")) for name, axis in axes.items()}
+    if cell.purpose and LOCK in place:
+        place[LOCK] = mixture_words(place[LOCK])
     if cell.copy_of and place:
         place[next(reversed(place))] += " (again)"
     return place
@@ -64,5 +67,6 @@ def block_tables(summary: Summary) -> list[tuple[str, pd.DataFrame]]:
         if any(Metric.parse(PROBE.metric).name in cell.steps for cell in cells):
             words += dict.fromkeys(gpu_words(cell.gpus) for cell in cells)
         purpose = cells[0].purpose or ""
+        purpose = "from the good lock to the bad, a package at a time" if purpose == MIXING else purpose
         tables.append((" · ".join(filter(None, [scenario, ", ".join(words), purpose])), _table(cells, axes)))
     return tables

@@ -1,4 +1,6 @@
-"""Findings, then a compact table, for a terminal or a log."""
+"""The answer, the findings, and then a compact table, for a terminal or a log."""
+
+from collections.abc import Iterator
 
 from rich.console import Console
 from rich.text import Text
@@ -7,10 +9,12 @@ from forkwatch.findings.commands import again
 from forkwatch.model.metrics import FORKS, Metric
 from forkwatch.model.summary import CellResult, Finding, Summary, Symptom
 from forkwatch.model.words import plural
+from forkwatch.model.wrapping import WIDTH, fit
 from forkwatch.report import phrases
 from forkwatch.report.remedies import remedy_lines
 
 _COLOURS = {"regression": "bold red", "improvement": "bold green", "change": "bold cyan"}
+_SCREEN = 24  # lines
 
 
 class PipedConsole(Console):
@@ -32,15 +36,18 @@ class Printer:
         self._console = console
         self._shown: set[tuple[tuple[str, str], str]] = set()
         self._explained: set[str] = set()
+        self._lines = 0
 
     def check_pipe(self) -> None:
         if self._console.quiet:
             raise BrokenPipeError
 
     def line(self, text: str = "", label: str = "", style: str = "") -> None:
-        self._console.print(
-            Text.assemble((phrases.visible(label), style), "  " if label and text else "", phrases.visible(text))
-        )
+        label = fit(phrases.visible(label))
+        whole = Text(fit("  ".join(filter(None, [label, phrases.visible(text)]))))
+        whole.stylize(style, 0, len(label))
+        self._console.print(whole)
+        self._lines += whole.plain.count("\n") + 1
 
     def findings(self, summary: Summary) -> None:
         """Prints the findings that are not shown yet. Those about one pair of cells share their details."""
@@ -65,8 +72,9 @@ class Printer:
             self.line()
 
     def summary(self, summary: Summary) -> None:
-        from forkwatch.report.tables import block_tables
-
+        began = self._lines
+        self.line("", summary.headline, "bold")
+        self.line()
         self.findings(summary)
         self._symptoms(summary)
         for cell in (cell for cell in summary.cells if cell.tests):
@@ -77,16 +85,25 @@ class Printer:
             self.line("", "REMEDIES", "bold cyan")
             for text in (*remedy_lines(summary), ""):
                 self.line(f"  {text}".rstrip())
+        before = self._lines
+        self._caveats(summary)
+        if self._lines > before:
+            self.line()
+        self._tables(summary)
+        if self._lines - began > _SCREEN:  # it has scrolled out of sight
+            self.line("", summary.headline, "bold")
+
+    def _tables(self, summary: Summary) -> None:
+        from forkwatch.report.tables import block_tables
+
         for title, table in block_tables(summary):
             self.line("", title, "bold")
-            widths = [max(len(name), *map(len, table[name])) for name in table.columns]
-            for row in [table.columns.tolist(), *table.to_numpy().tolist()]:
-                self.line("  " + "  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip())
+            columns = [[str(name), *table[name]] for name in table.columns]
+            for text in _side_by_side(columns, keys=table.columns.tolist().index("hangs")):
+                self.line(text)
             self.line()
         if any(not timing.alone for cell in summary.cells for timing in cell.steps.values()):
-            self.line("Times are medians. Those with ~ ran beside other trials: they are described, never judged.")
-        self._caveats(summary)
-        self.line("", summary.headline, "bold")
+            self.line("Times are medians. A ~ marks one taken while other trials ran, which is too rough to compare.")
 
     def _symptoms(self, summary: Summary) -> None:
         """Prints the hangs and failures that no finding has explained, as when there is only one cell."""
@@ -108,8 +125,18 @@ class Printer:
                     self.line()
 
     def _caveats(self, summary: Summary) -> None:
-        for comparison in phrases.open_comparisons(summary):
-            self.line(phrases.undecided(summary, comparison), "UNDECIDED", "yellow")
+        undecided = phrases.open_comparisons(summary)
+        for comparison in undecided:
+            subject = f"{phrases.subject(summary, comparison)} · {phrases.measured(summary, comparison)}"
+            self.line(subject, "UNDECIDED", "yellow")
+            self.line(f"  {phrases.why_undecided(comparison)}")
+        for comparison in [each for each in undecided if each.more_pairs and each.arms[0].rate][:1]:
+            cells = [*map(summary.cell, comparison.cells)]
+            if not summary.searched and not summary.night:
+                trials = min(cell.trials for cell in cells) + (comparison.more_pairs or 0)
+                self.line(
+                    f"  To go on until it is decided: {again(*cells, more=['--max-trials', str(max(100, 2 * trials))])}"
+                )
         for answer in phrases.other_answers(summary):
             self.line(answer.text, answer.result.upper(), "yellow")
         skipped: dict[tuple[str, str | None], int] = {}
@@ -117,7 +144,7 @@ class Printer:
             if cell.status == "skipped":
                 skipped[cell.scenario, cell.reason] = skipped.get((cell.scenario, cell.reason), 0) + 1
         for (scenario, reason), count in skipped.items():
-            self.line(f"{scenario}, {plural(count, 'cell')}: {reason}", "SKIPPED", "yellow")
+            self.line(f"{scenario}, {plural(count, 'configuration')}: {reason}", "SKIPPED", "yellow")
         for note in dict.fromkeys(note for cell in summary.cells for note in phrases.cell_notes(cell)):
             self.line(note, "NOTE", "yellow")
         for warning in summary.warnings:
@@ -127,6 +154,18 @@ class Printer:
         for answer in summary.ledger:
             if answer.result == "unhealthy" and summary.night:
                 self.line(f"{answer.text}. If its block is meant to, give that an `expect`", "UNHEALTHY", "bold red")
+
+
+def _side_by_side(columns: list[list[str]], keys: int) -> Iterator[str]:
+    """Yields a table's lines. Columns that do not fit go into a further table, which repeats the first `keys`."""
+    padded = [[text.ljust(max(map(len, column))) for text in column] for column in columns]
+    parts = [padded[: keys + 1]]
+    for column in padded[keys + 1 :]:
+        if sum(2 + len(each[0]) for each in (*parts[-1], column)) > WIDTH:
+            parts.append(padded[:keys])
+        parts[-1].append(column)
+    for part in parts:
+        yield from (f"  {'  '.join(row)}".rstrip() for row in zip(*part, strict=True))
 
 
 def _standing(finding: Finding) -> str:

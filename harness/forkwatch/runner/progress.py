@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from forkwatch.model.records import Trial
+from forkwatch.model.words import plural
 from forkwatch.runner.limits import Limits
 from forkwatch.runner.listener import Progress
 from forkwatch.runner.slots import Slots
@@ -33,7 +34,7 @@ class ProgressMeter:
         self._last_reading, slots = time.monotonic(), self._slots
         doing = list(dict.fromkeys(ticket.job.cell.scenario for ticket in slots.tickets))
         if slots.building:
-            doing.append(f"building {builds_waiting + 1} more environment(s)")
+            doing.append(f"{plural(builds_waiting + 1, 'environment')} to build")
         return Progress(
             ", ".join(doing),
             ok=self._outcomes["ok"],

@@ -63,13 +63,14 @@ def next_round(plan: Plan, run: Run, in_flight: Sequence[InFlight], timed_so_far
     compared = {cell for pair in pairs for cell in pair.cells}
     issued = {cell: _last_number(run, in_flight, cell) for cell in jobs}
     below_cap = {cell: job for cell, job in jobs.items() if issued[cell] < _cap(job, cell in compared)}
-    may_time = any(map(rules.judges_times, pairs)) or any(job.timed for job in plan.jobs)
+    to_time = [pair for pair in pairs if not _rates_come_first(pair, jobs[pair.cells[0]], run, in_flight)]
+    may_time = any(map(rules.judges_times, to_time)) or any(job.timed for job in plan.jobs)
     if _must_wait(in_flight, may_time):
         return []
     timed: set[str] = set()
     if may_time:
         candidates = {cell: job for cell, job in below_cap.items() if timed_so_far.get(cell, 0) < _MOST_TIMED}
-        timed = _cells_to_time(candidates, pairs, run, issued, in_flight)
+        timed = _cells_to_time(candidates, to_time, run, issued, in_flight)
     if stuck := {trial.request.cell for trial in in_flight if trial.stuck}:
         if any(jobs[cell].timed for cell in stuck & timed):
             return []  # its times are wanted, so its deadline is waited out
@@ -163,6 +164,14 @@ def _must_wait(in_flight: Sequence[InFlight], may_time: bool) -> bool:
     """Returns whether a warm-up or a timed trial is still at work. Before timed trials, only a stuck one is passed."""
     awaited = [trial for trial in in_flight if trial.request.number == 0 or trial.request.solo]
     return not all(trial.stuck if may_time else trial.parked for trial in awaited)
+
+
+def _rates_come_first(pair: Pair, job: Job, run: Run, in_flight: Sequence[InFlight]) -> bool:
+    """Returns whether to put off timing a pair. A timed trial holds the whole machine, and in vain if an arm hangs."""
+    if job.trials or job.timed or names_a_step(pair.metrics) or HANG_RATE not in pair.metrics:
+        return False
+    is_early = min(len(run.counted(cell)) for cell in pair.cells) < _FEWEST_TRIALS
+    return is_early and rules.judges_times(pair) and _rates_are_open(pair, job, run, in_flight)
 
 
 def _cells_to_time(

@@ -12,9 +12,11 @@ import msgspec
 from forkwatch.environments.building import build, is_built
 from forkwatch.environments.cache import Cache
 from forkwatch.environments.resolution import Resolution
+from forkwatch.findings.rules import rate_verdict
 from forkwatch.model.errors import Unavailable
+from forkwatch.model.metrics import HANG_RATE
 from forkwatch.model.planning import Environment, Job, Plan
-from forkwatch.model.records import Discard, Status
+from forkwatch.model.records import Discard, Pair, Status
 from forkwatch.plan.groups import connected
 from forkwatch.runner.limits import Limits
 from forkwatch.runner.listener import Listener
@@ -45,6 +47,7 @@ class Scheduler:
         self._environments: dict[str, Environment] = {}  # by cell
         self._to_build: deque[tuple[Resolution, list[Job]]] = deque()
         self._queues: list[TrialQueue] = []  # of the groups that may still get trials
+        self._controls: list[Pair] = []  # that have not been found yet
         for trials in writer.run.trials.values():
             for trial in trials.values():
                 self._slots.learn(trial)
@@ -52,15 +55,20 @@ class Scheduler:
     def measure(self, plan: Plan, resolutions: dict[str, Resolution], on_decided: Callable[[list[str]], None]) -> bool:
         """Runs the plan's trials, and returns whether every one that was wanted has run."""
         self._queues = [TrialQueue(part, self._writer.run, self._slots, self._shuffle) for part in connected(plan)]
+        self._controls = [pair for pair in plan.pairs if pair.is_control(HANG_RATE)]
         self._queue_builds(resolutions)
         try:
             while self._queues and not self._limits.interrupted.is_set() and time.monotonic() < self._limits.until:
                 self._slots.park_and_wake()
-                self._start_build()
-                self._start_trials()
+                self._start_work()
                 for queue in [queue for queue in self._queues if queue.is_finished()]:
                     self._queues.remove(queue)
-                    on_decided(list(queue.cells))
+                    if self._queues or self._cache.limit:  # or else the run's summary comes next
+                        on_decided(list(queue.cells))
+                for pair in [pair for pair in self._controls if self._is_found(pair)]:
+                    self._controls.remove(pair)
+                    if len(plan.jobs) > len(pair.cells):
+                        on_decided(list(pair.cells))
                 if not self._queues or (not self._workers and self._is_out_of_time()):
                     break
                 self._report_progress()
@@ -107,6 +115,20 @@ class Scheduler:
             else:
                 self._to_build.append((resolution, users))
 
+    def _is_found(self, control: Pair) -> bool:
+        return rate_verdict(control, HANG_RATE, *map(self._writer.run.counted, control.cells)) == "changed"
+
+    def _start_work(self) -> None:
+        """Builds come first, so that trials never run out. But a control goes before the builds of other groups."""
+        first = self._queues[0]
+        is_control_open = any(pair.cells[0] in first.jobs for pair in self._controls)
+        if is_control_open and self._to_build and not any(job.cell.id in first.jobs for job in self._to_build[0][1]):
+            self._start_trials([first])
+            if self._slots.awake() or first.peek(self._environments):
+                return
+        self._start_build()
+        self._start_trials(self._queues)
+
     def _start_build(self) -> None:
         if self._to_build and self._slots.has_room_for_build():
             resolution, users = self._to_build.popleft()
@@ -131,9 +153,8 @@ class Scheduler:
         tickets = [queue.peek(self._environments) for queue in self._queues]
         return not self._to_build and all(ticket and not self._fits_in_time(ticket) for ticket in tickets)
 
-    def _start_trials(self) -> None:
+    def _start_trials(self, queues: list[TrialQueue]) -> None:
         """Launches what fits. Timed trials go last, so that the machine is drained once and not for each of them."""
-        queues = self._queues
         if len(queues) > 1 and self._slots.has_room_for_trial():
             queues = sorted(queues, key=TrialQueue.may_have_enough)  # a round that may not be needed can wait
         for timed in (False, True):
@@ -157,6 +178,7 @@ class Scheduler:
         warm_up = next((t for t in self._slots.tickets if (t.cell, t.request.number) == (ticket.cell, 0)), None)
         ticket.handle.audit = lambda: warm_up.handle.forks if warm_up else audits.get(ticket.cell, [])
         ticket.handle.on_change = self._workers.nudge
+        ticket.handle.lost_to_crowding = partial(self._slots.lost_to_crowding, ticket)
         self._slots.take(ticket)
         environment = self._environments[ticket.cell]
         work = partial(run_trial, self._context, ticket.job, environment, ticket.request.number, ticket.handle)
@@ -165,14 +187,8 @@ class Scheduler:
     def _finished(self, queue: TrialQueue, ticket: Ticket, result: object) -> None:
         looked_stuck = self._slots.is_stuck(ticket)
         self._slots.tickets.remove(ticket)
-        if (
-            isinstance(result, TrialResult)
-            and result.missed
-            and self._slots.was_starved(ticket, result.trial, result.missed)
-        ):
-            # The crowding was our doing, so the trial runs again, and its group without parking.
-            self._slots.stop_parking(ticket.group)
-            result = Discarded("parked trials woke together and crowded the machine", "crowding", "hang")
+        if isinstance(result, Discarded) and result.cause == "crowding":
+            self._slots.stop_parking(ticket.group)  # it was our doing, so the trial runs again without that
         abandoned = ticket.handle.abandon.is_set()
         if isinstance(result, Discarded):
             self._store_discard(ticket, result, looked_stuck)

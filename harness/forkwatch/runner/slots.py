@@ -120,17 +120,16 @@ class Slots:
             patience = 2 * max(1.0, *map(self.expected_seconds, ticket.group))
         return time.monotonic() - ticket.parked_since > patience
 
-    def was_starved(self, ticket: Ticket, hang: Trial, allowed: float) -> bool:
-        """Returns whether crowding alone could have made a healthy trial miss a deadline of `allowed` seconds."""
-        due = ticket.launched + hang.seconds
-        lost = sum(seconds for at, seconds in ticket.lost if due - allowed <= at <= due)
+    def lost_to_crowding(self, ticket: Ticket, step: str | None, began: float, allowed: float) -> float:
+        """Returns the seconds lost since `began`, if that could make a healthy trial miss its deadline, or else 0.
+
+        The trial's own thread calls this, and it changes nothing.
+        """
+        lost = sum(seconds for at, seconds in ticket.lost if at >= began)
         healthy = self._healthy.get(ticket.cell, _Healthy())
         # With no healthy trial to go by: a step's deadline is set generously, while a whole trial's may be tight.
-        if hang.step is None:
-            needed = healthy.seconds or 0.75 * allowed
-        else:
-            needed = healthy.steps.get(hang.step, 0.25 * allowed)
-        return lost > 0.05 * allowed and 1.2 * needed + lost >= allowed
+        needed = (healthy.seconds or 0.75 * allowed) if step is None else healthy.steps.get(step, 0.25 * allowed)
+        return min(lost, allowed) if lost > 0.05 * allowed and 1.2 * needed + lost >= allowed else 0.0
 
     def booked_by(self, ticket: Ticket) -> float:
         """Returns the share of a core that a trial keeps booked.

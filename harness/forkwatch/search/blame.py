@@ -12,7 +12,7 @@ from forkwatch.findings.cells import rate_of
 from forkwatch.findings.summary import summarize
 from forkwatch.model.axes import LOCK, PYTHON
 from forkwatch.model.errors import ForkwatchError
-from forkwatch.model.locks import lock_difference, versions_in
+from forkwatch.model.locks import MIXING, lock_difference, versions_in
 from forkwatch.model.planning import Block, Job, Plan
 from forkwatch.model.records import Pair
 from forkwatch.model.sources import Source
@@ -103,7 +103,7 @@ class Blamer:
                 f"{axis} {b.before.label} → {b.after.label} is not confirmed yet" for b in boundaries
             ]
             return
-        executor.listener.note("Confirming with fresh, interleaved trials.")
+        executor.listener.note("Confirming that with fresh trials of both sides.")
         plans = [self._confirmation(axis, boundary, RUN_ALPHA / len(boundaries)) for boundary in boundaries]
         together = Plan(tuple(job for plan in plans for job in plan.jobs), tuple(plan.pairs[0] for plan in plans))
         executor.measure(together)
@@ -151,7 +151,7 @@ class Blamer:
         mixtures = {mixture.label: mixture for mixture in mixtures_between(versions_in(good), versions_in(bad))}
         name = self._block.name
         candidates = [
-            Candidate(label, variant(job, name, exactly(mix.versions, job), {LOCK: label}, "mixing locks"))
+            Candidate(label, variant(job, name, exactly(mix.versions, job), {LOCK: label}, MIXING))
             for label, mix in mixtures.items()
         ]
         if len(candidates) == 2 and mixtures[candidates[1].label].package:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from forkwatch.model.locks import GOOD, WITH_ADDED, WITH_NEW, WITHOUT_REMOVED
+
 
 class Mixture(NamedTuple):
     label: str
@@ -16,13 +18,13 @@ def mixtures_between(good: dict[str, str | None], bad: dict[str, str | None]) ->
     Additions come first and removals last, so that no mixture lacks a package that one of its versions needs.
     """
     versions = good
-    yield Mixture("good", versions)
+    yield Mixture(GOOD, versions)
     if added := bad.keys() - good.keys():
         versions = versions | {name: bad[name] for name in added}
-        yield Mixture("with the added packages", versions)
+        yield Mixture(WITH_ADDED, versions)
     for name in sorted(good.keys() & bad.keys()):
         if good[name] != bad[name]:
             versions = versions | {name: bad[name]}
-            yield Mixture(f"with new {name}", versions, name)
+            yield Mixture(WITH_NEW + name, versions, name)
     if good.keys() - bad.keys():
-        yield Mixture("without the removed packages", bad)
+        yield Mixture(WITHOUT_REMOVED, bad)

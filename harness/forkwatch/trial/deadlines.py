@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from forkwatch.model.records import Outcome
 from forkwatch.trial.activity import MOST_PROCESSES, Activity
@@ -27,6 +28,35 @@ class Ending:
     tests: list[OpenTest] = field(default_factory=list)  # those that hung
 
 
+class _Deadline(NamedTuple):
+    step: str | None
+    began: float
+    seconds: float
+
+
+def _deadline_of(step: OpenStep) -> _Deadline:
+    return _Deadline(step.name, step.began, step.due - step.began)
+
+
+def _discard_if_crowded(handle: TrialHandle, missed: _Deadline) -> None:
+    if handle.lost_to_crowding(*missed):
+        raise Discarded("idle trials woke together and crowded the machine", "crowding", "hang")
+
+
+def _missed(handle: TrialHandle, deadlines: list[_Deadline], now: float) -> _Deadline | None:
+    """Returns a deadline that has passed. If our own crowding may have delayed the trial, it gets that time back first.
+
+    A trial that is idle even then would have hung without us. One that ends, or is still at work, is discarded.
+    """
+    for deadline in deadlines:
+        late = now - deadline.began - deadline.seconds
+        if late >= 0 and late >= handle.lost_to_crowding(*deadline):
+            if not handle.activity.idle:
+                _discard_if_crowded(handle, deadline)
+            return deadline
+    return None
+
+
 def _await_start(process: ContainedProcess) -> float:
     """Waits until the keeper has started the scenario, and returns the start time on the monotonic clock."""
     give_up = time.monotonic() + _START_SECONDS
@@ -43,12 +73,13 @@ def await_ending(
     """Follows a trial until it exits, misses a deadline or exceeds a limit, and returns how it ended."""
     started = last_check = _await_start(process)
     due = started + timeout
-    next_check = next_sample = started + _TICK
+    whole = _Deadline(None, started, timeout)
+    next_check, next_sample = min(due, started + _TICK), started + _TICK
     stalled = False
     while True:
-        process.listen(min(next_check, due) - time.monotonic())
+        process.listen(next_check - time.monotonic())
         now = time.monotonic()
-        if now < min(next_check, due) and not process.news.keys() & {"exit", "fault"}:
+        if now < next_check and not process.news.keys() & {"exit", "fault"}:
             continue  # only output arrived, and no check is due
         if now - last_check > _STALL:
             stalled = True
@@ -58,9 +89,12 @@ def await_ending(
         if events.skipped is not None:
             raise Skipped(events.skipped)
         if events.overrun:
+            _discard_if_crowded(handle, _deadline_of(events.overrun))
             return Ending("hang", events.overrun.due - started, events.overrun, stalled=stalled)
         if "exit" in process.news:
             code, seconds = process.news["exit"], process.news["seconds"]
+            if seconds > timeout:
+                _discard_if_crowded(handle, whole)
             return Ending(_outcome_of_exit(code, seconds, timeout), seconds, stalled=stalled)
         if "fault" in process.news:
             raise Discarded(process.news["fault"])
@@ -78,14 +112,12 @@ def await_ending(
         if step and now >= step.due and step.pid not in handle.activity.pids:
             # Its process was killed inside the step, as a pool's workers often are. Nothing is waiting.
             events.open = {key: other for key, other in events.open.items() if other.pid != step.pid}
-        elif now >= due or (step and now >= step.due):
+        elif missed := _missed(handle, [whole, _deadline_of(step)] if step else [whole], now):
             if events.tests.open:
                 handle.activity.sample(process.news["root"], context.memory_limit, watch_cuda=False)
                 events.tests.drop_ended(handle.activity.pids.__contains__)
-            tests = events.tests.stuck(now, step.due - step.began if step and now < due else timeout)
-            return Ending("hang", now - started, step, stalled=stalled, tests=tests)
-        elif step:
-            next_check = min(next_check, step.due)
+            return Ending("hang", now - started, step, stalled=stalled, tests=events.tests.stuck(now, missed.seconds))
+        next_check = min(each for each in (next_check, due, step.due if step else due) if each > now)
 
 
 def _outcome_of_exit(code: int, seconds: float, timeout: float) -> Outcome:

@@ -83,8 +83,6 @@ def _run(context: TrialContext, job: Job, environment: Environment, number: int,
             trial.facts.setdefault(ERROR, without_specifics(account.title))
     result = TrialResult(trial, events.forks if number == 0 else [], account)
     result.parts = parts_of([*events.sampled.values()], (fork.site for fork in events.forks))
-    if ending.outcome == "hang":
-        result.missed = ending.step.due - ending.step.began if ending.step else job.cell.timeout
     if number == 0 and ending.outcome in ("ok", "hang"):
         result.unhonoured = _unseen_start_method(job, command, environment, events)
     return result

@@ -44,6 +44,8 @@ class TrialHandle:
     on_change: Callable[[], None] = lambda: None
     audit: Callable[[], list[Fork]] = list  # the warm-up's forks, which may arrive while this trial runs
     forks: list[Fork] = field(default_factory=list)  # this trial's forks, as they happen
+    # Given a deadline's step, start and length: the seconds that crowding cost the trial, if those could matter.
+    lost_to_crowding: Callable[[str | None, float, float], float] = lambda *_: 0.0
     abandon: threading.Event = field(default_factory=threading.Event)
     activity: Activity = field(default_factory=Activity)
 
@@ -53,7 +55,6 @@ class TrialResult:
     trial: Trial
     forks: list[Fork]
     account: Account | None = None
-    missed: float | None = None  # for a hang, the length of the deadline that it missed
     unhealthy: list[int] = field(default_factory=list)  # the GPUs that failed their check after the trial
     parts: list[Part] = field(default_factory=list)  # of a profiled trial
     unhonoured: str | None = None  # why the cell's label may not be what really ran

@@ -34,7 +34,9 @@ def examine(
     if account.diagnosis and 2 * time.monotonic() - began < until:
         again = account_for_hang(_snapshot(watched, test, until, scrub, gently))
         is_as_complete = set(again.snapshot.missing) <= set(account.snapshot.missing)
-        if again.signature != account.signature and is_as_complete:
+        living = {process.pid for process in again.snapshot.processes if process.state != "Z"}
+        has_lost_one = any(link.pid not in living and link.wait != "dead" for link in account.chain)
+        if again.signature != account.signature and (is_as_complete or has_lost_one):
             return account_for_hang(account.snapshot, use_rules=False), "a moment later it was somewhere else"
     return account, signs_of_progress(account)
 

@@ -7,7 +7,10 @@ from collections.abc import Callable
 
 import msgspec
 
+from forkwatch.evidence.collectives import unseen_ranks
+from forkwatch.evidence.tree import Tree
 from forkwatch.findings.commands import again
+from forkwatch.model.evidence import Account
 from forkwatch.model.records import Cell
 from forkwatch.report.accounts import as_document, as_markdown, as_text
 from forkwatch.report.markdown import fenced
@@ -22,26 +25,32 @@ from forkwatch.watch.request import Watched
 
 _MOST_TESTS = 4
 _START_UP = 5  # seconds that a test's command allows for starting pytest, beyond what that took here
-_MEASURE = "To measure how often it hangs:"
 
 
 def explain(watched: Watched, occasion: Occasion, until: float, *, gently: bool) -> Explanation:
     scrub = Scrubber(os.environ, secrets_in(watched.request.command)).output
     running = watched.journal.running_tests() if watched.journal else []
     notes = [scrub(note) for note in _notes_on_tests(occasion, running)]
-    command = _rate_command(watched, occasion, running, scrub)
+    seconds = time.monotonic() - watched.job.began
     account, progress = examine(watched, occasion.test, until, scrub, gently=gently)
     if not account.snapshot.processes:
         return no_evidence("the job ended before it could be read")
+    test = occasion.test if _can_run_alone(occasion, running, account) else None
+    command, has_other_nodes = _rate_command(watched, seconds, test, scrub), bool(unseen_ranks(Tree(account.snapshot)))
+    caveat = "with a --timeout of several times a healthy run"
+    if test or has_other_nodes:
+        caveat = "if it passes alone, give the whole suite" if test else "change it to start every rank on one machine"
+    lead = f"To measure how often it hangs ({caveat}):"
     if occasion.name == "silence" and progress:
         notes.append("If its output is only held in a buffer, set PYTHONUNBUFFERED=1.")
     account.explanation = "\n".join([account.explanation, *notes])
     account.snapshot.output = ""  # accounts get pasted into trackers
     document = as_document(account, progress, watched.job.pid) | {"occasion": occasion.name, "again": command}
     return Explanation(
-        text=f"{as_text(account, progress, stacks=False)}\n{_MEASURE}\n  {visible(command)}\n",
-        markdown=f"{as_markdown(account, progress)}\n{_MEASURE}\n\n{fenced(command)}\n",
+        text=f"{as_text(account, progress, stacks=False)}\n{lead}\n  {visible(command)}\n",
+        markdown=f"{as_markdown(account, progress)}\n{lead}\n\n{fenced(command)}\n",
         json=msgspec.json.format(msgspec.json.encode(document), indent=1).decode() + "\n",
+        has_other_nodes=has_other_nodes,
     )
 
 
@@ -57,19 +66,29 @@ def _nearby(path: str) -> str:
     return path if relative.startswith("..") else relative
 
 
-def _rate_command(watched: Watched, occasion: Occasion, running: list[OpenTest], scrub: Callable[[str], str]) -> str:
-    """Returns the `forkwatch run` command for the job, or for the one test that missed its own deadline."""
-    request, journal, test = watched.request, watched.journal, occasion.test
+def _can_run_alone(occasion: Occasion, running: list[OpenTest], account: Account) -> bool:
+    """Returns whether a test's hang may show without the rest of the command.
+
+    Ranks that each run pytest need their launcher, and a teardown may be that of an earlier test's fixture.
+    """
+    if occasion.name != "test-timeout" or not occasion.test or not (occasion.test.session.worker or len(running) == 1):
+        return False
+    frames = (frame for process in account.snapshot.processes for thread in process.threads for frame in thread.frames)
+    return not any(frame.function == "pytest_runtest_teardown" for frame in frames)
+
+
+def _rate_command(watched: Watched, seconds: float, test: OpenTest | None, scrub: Callable[[str], str]) -> str:
+    """Returns the `forkwatch run` command for a job that has run for `seconds`, or for one test of it."""
+    request, journal = watched.request, watched.journal
     command, python = request.command, journal.python if journal else ""
-    seconds = min(time.monotonic() - watched.job.began, request.limits.timeout or math.inf)
-    # Ranks that each run pytest need their launcher, so one of their tests cannot be run alone.
-    if occasion.name == "test-timeout" and journal and test and (test.session.worker or len(running) == 1):
+    deadline = request.limits.timeout or max(_START_UP, 2 * seconds)
+    if journal and test:
         file, *names = test.id.split("::", 1)
         id = "::".join([_nearby(os.path.join(test.session.root, file)), *names])
         command, python = ["python", "-m", "pytest", *test.session.options, id], test.session.python
         collecting = (journal.first_test_at or test.began) - watched.job.began
-        seconds = collecting + _START_UP + (request.limits.test_timeout or 0)
+        deadline = collecting + _START_UP + (request.limits.test_timeout or 0)
     cell = Cell(id="job", scenario="", command=True, args=tuple(map(scrub, command)), untouched=bool(python))
     cell.interpreter = scrub(_nearby(python)) if python else None
-    cell.timeout, cell.timeout_chosen = math.ceil(seconds), True
+    cell.timeout, cell.timeout_chosen = math.ceil(deadline), True
     return again(cell)

@@ -34,15 +34,11 @@ def callers_environment() -> dict[str, str]:
     return dict(os.environ)
 
 
-def _has_terminal() -> bool:
-    try:
-        os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))
-    except OSError:
-        return False
-    return True
-
-
 def _refusal(name: str, error: OSError, path: str | None) -> ForkwatchError:
+    if not name:
+        return NotFound("the command is empty. Is a variable not set?")
+    if os.path.isdir(name) and "/" in name:
+        return CannotRun(f"{name} cannot be run: it is a folder.")
     if error.errno not in (errno.ENOENT, errno.ENOTDIR):
         advice = " If it is a script, give it the run bit or name its interpreter." * (error.errno == errno.EACCES)
         return CannotRun(f"{name} cannot be run: {error.strerror}.{advice}")
@@ -52,27 +48,35 @@ def _refusal(name: str, error: OSError, path: str | None) -> ForkwatchError:
         return NotFound(f"the interpreter that {name} names does not exist. Check its #! line, and its line endings.")
     if os.path.isfile(name):
         return NotFound(f"there is no command {name!r}. To run that file, write ./{name}, or name its interpreter.")
+    if "=" in name:
+        return NotFound(f"there is no command {name!r}. Set variables before `forkwatch`, or put `env` before them.")
     if " " in name:
         return NotFound(f"there is no command {name!r}. Give its words apart, or put `sh -c` before them.")
     return NotFound(f"there is no command {name!r}. Check its spelling, and PATH.")
 
 
 class Job:
-    """`streams` holds what takes the place of descriptor 1 or 2, and `blocked` the signals that the caller blocked."""
+    """`streams` holds what takes the place of descriptor 1 or 2, and `blocked` the signals that the caller blocked.
+
+    The job joins the process group `group`, or with None stays in ours.
+    """
 
     def __init__(
-        self, command: Sequence[str], variables: Mapping[str, str], streams: Mapping[int, int], blocked: Collection[int]
+        self,
+        command: Sequence[str],
+        variables: Mapping[str, str],
+        streams: Mapping[int, int],
+        blocked: Collection[int],
+        group: int | None,
     ) -> None:
-        # In a group of its own, the job outlives a SIGTERM to ours for long enough to be read. But a terminal's keys
-        # and a shell's job control work on the group, so with a terminal it stays in ours.
-        self.has_own_group = not _has_terminal()
+        self._group = group
         start = partial(
             subprocess.Popen,
             env=variables,
             stdout=streams.get(1),
             stderr=streams.get(2),
             close_fds=False,
-            process_group=0 if self.has_own_group else None,
+            process_group=group,
             preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, blocked),
         )
         try:
@@ -105,13 +109,13 @@ class Job:
 
     def has_received(self, audience: Audience) -> bool:
         """Returns whether a signal that we received with this audience has reached the job too."""
-        return audience == "everyone" or (audience == "group" and not self.has_own_group)
+        return audience == "everyone" or (audience == "group" and not self._group)
 
     def pass_on(self, number: int, audience: Audience) -> None:
         if self.exit is None and not self.has_received(audience):
             with contextlib.suppress(OSError):
-                if audience == "group":
-                    os.killpg(self.pid, number)
+                if self._group and audience == "group":
+                    os.killpg(self._group, number)
                 else:
                     os.kill(self.pid, number)
 

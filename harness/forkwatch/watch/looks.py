@@ -14,6 +14,7 @@ class Explanation(msgspec.Struct):
     text: str
     markdown: str = ""
     json: str = ""  # empty if there is no evidence
+    has_other_nodes: bool = False
 
 
 def no_evidence(why: str) -> Explanation:

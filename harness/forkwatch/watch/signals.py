@@ -15,30 +15,45 @@ PASSED_ON = frozenset(
     signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "ABRT", "WINCH")
 )
 Audience = Literal["process", "group", "everyone"]
-_JOB_GROUP = 0  # no signal has this number, so its place in the table is free
 _SENT_BY_KERNEL = 0x80
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH)
 _SPREAD = 0.1  # seconds in which one signal reaches all of the processes that it is meant for
 
 
+def _has_terminal() -> bool:
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))
+    except OSError:
+        return False
+    return True
+
+
 class Witnesses:
-    """Make these once PASSED_ON is blocked."""
+    """Make these once PASSED_ON is blocked. `pids` is in the order in which to end them.
+
+    In a process group of its own, `job_group`, a job outlives a SIGTERM to ours for long enough to be read. But a
+    terminal's keys and a shell's job control work on the group, so with a terminal it stays in ours.
+    """
 
     def __init__(self) -> None:
         self._inside, self._outside = shared_numbers(signal.NSIG), shared_numbers(signal.NSIG)
         self._watcher = os.getpid()
+        self.job_group: int | None = None
+        self.pids: list[int] = []
+        if not _has_terminal():
+            # A helper leads the group, because a leader cannot call setsid(), and the job may want to.
+            self.job_group = start_helper(lambda: self._note_signals(shared_numbers(signal.NSIG)))
+            os.setpgid(self.job_group, 0)
+            self.pids.append(self.job_group)
         self._read_end, self._write_end = os.pipe()
         try:
-            self.pids = [start_helper(self._stay_inside, [self._write_end])]
-            self.pids.append(start_helper(self._stay_outside, [self._read_end]))
+            inside = start_helper(self._stay_inside, [self._write_end])
+            outside = start_helper(self._stay_outside, [self._read_end])
         finally:
             os.close(self._read_end)
             os.close(self._write_end)
-        os.setpgid(self.pids[1], 0)
-
-    def guard(self, group: int) -> None:
-        """Has the job's own process group killed if ours is. SIGKILL gives us no chance to pass it on."""
-        self._outside[_JOB_GROUP] = group
+        os.setpgid(outside, 0)
+        self.pids += [outside, inside]
 
     def audience(self, info: signal.struct_siginfo, received: float) -> Audience:
         if info.si_code == _SENT_BY_KERNEL and info.si_signo in _FROM_KEYBOARD:
@@ -59,6 +74,7 @@ class Witnesses:
         os.write(self._write_end, b"only the watcher died")
 
     def _stay_outside(self) -> None:
+        """Also kills the job's group if ours was killed, since SIGKILL gives the watcher no chance to pass it on."""
         self._note_signals(self._outside)
-        if not os.read(self._read_end, 1) and (group := int(self._outside[_JOB_GROUP])):
-            os.killpg(group, signal.SIGKILL)
+        if not os.read(self._read_end, 1) and self.job_group:
+            os.killpg(self.job_group, signal.SIGKILL)

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from forkwatch.model.wrapping import fit
 from forkwatch.watch.looks import Explanation
 
 _PATIENCE = 5.0
@@ -15,7 +16,7 @@ _PATIENCE = 5.0
 def say(text: str) -> None:
     if sys.stderr is None:
         return  # it was closed, and its number may be a file of ours by now
-    data = text.encode(sys.stderr.encoding, "replace")
+    data = fit(text).encode(sys.stderr.encoding, "replace")
     with contextlib.suppress(OSError):
         while data and select.select([], [2], [], _PATIENCE)[1]:
             data = data[os.write(2, data[: select.PIPE_BUF]) :]

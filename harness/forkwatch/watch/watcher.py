@@ -22,6 +22,7 @@ _AWAITED = PASSED_ON | {signal.SIGCHLD, signal.SIGCONT}
 _TICK = 0.1
 _FOR_EVIDENCE, _FOR_EVIDENCE_AT_SIGTERM = 15.0, 2.0
 _OVERRUN = 2.0  # beyond those, for the rules and for a crowded machine
+_FOR_OTHER_NODES = 15.0
 _SIGTERM = "SIGTERM has arrived"
 _TOO_LATE = (
     "the signal reached the job too, and ended it. Give a --timeout that is shorter than the limit that sent the signal"
@@ -35,7 +36,7 @@ class Watcher:
         self._journal: Journal | None = None
         self._silence: Silence | None = None
         self._witnesses: Witnesses | None = None
-        self._was_terminated = False
+        self._is_explained = False  # so that a SIGTERM is passed on at once
 
     def run(self) -> int:
         """Returns the job's exit status, minus the signal that killed it, or MISSED_DEADLINE."""
@@ -76,14 +77,15 @@ class Watcher:
             variables |= self._journal.variables(variables)
         with self._or_go_on("processes that leave the job's tree cannot be followed"):
             adopt_orphans()
-        with self._or_go_on("a signal to the whole process group reaches only the job's first process"):
+        with self._or_go_on("a signal to the whole process group will reach the job's first process twice"):
             self._witnesses = Witnesses()
         with self._or_go_on("the output cannot be followed, so --silence is off"):
             self._silence = Silence() if limits.silence else None
-        self._job = Job(self._request.command, variables, self._silence.streams if self._silence else {}, blocked)
+        streams = self._silence.streams if self._silence else {}
+        group = self._witnesses.job_group if self._witnesses else None
+        self._job = Job(self._request.command, variables, streams, blocked, group)
         if self._witnesses:
             self._job.helpers.update(self._witnesses.pids)
-            self._witnesses.guard(self._job.pid if self._job.has_own_group else 0)
         if self._silence:
             self._job.helpers.update(self._silence.pids)
             self._silence.hand_over()
@@ -119,7 +121,7 @@ class Watcher:
 
     def _explain_if_sigterm_ended_it(self) -> None:
         """Slurm signals one process after another, so the job may die just before our own SIGTERM arrives."""
-        is_unexplained = self._job.exit in (-signal.SIGTERM, 128 + signal.SIGTERM) and not self._was_terminated
+        is_unexplained = self._job.exit in (-signal.SIGTERM, 128 + signal.SIGTERM) and not self._is_explained
         if is_unexplained and (info := signal.sigtimedwait([signal.SIGTERM], _TICK)):
             self._handle(info)
 
@@ -131,8 +133,8 @@ class Watcher:
             return  # the job has signalled its parent, or its own group
         audience: Audience = self._witnesses.audience(info, received) if self._witnesses else "process"
         try:
-            if info.si_signo == signal.SIGTERM and not self._was_terminated:
-                self._was_terminated = True
+            if info.si_signo == signal.SIGTERM and not self._is_explained:
+                self._is_explained = True
                 # GNU timeout signals its child and then its group. Those two are one request.
                 signal.sigtimedwait([signal.SIGTERM], 0)
                 self._explain_sigterm(audience)
@@ -165,11 +167,22 @@ class Watcher:
         self._read_journal()
         if (occasion := self._deadlines.missed()) is None:
             return None
-        outcome = "It carries on" if self._request.keep_going else "It will be ended"
+        outcome = "The job carries on" if self._request.keep_going else "The job will be ended"
         with self._or_go_on(f"{occasion.text}, and the evidence cannot be read"):
             self._standby.stop()
-            self._tell(f"{occasion.text} (--{occasion.name}). {outcome}", self._look(occasion, _FOR_EVIDENCE).wait())
+            explanation = self._look(occasion, _FOR_EVIDENCE).wait()
+            self._tell(f"{occasion.text} (--{occasion.name}). {outcome}", explanation)
+            if explanation.has_other_nodes and not self._request.keep_going:
+                self._wait_for_other_nodes()
         return None if self._request.keep_going else occasion
+
+    def _wait_for_other_nodes(self) -> None:
+        """Gives their watchers time to read their ranks, which fail as soon as ours are ended."""
+        until = time.monotonic() + _FOR_OTHER_NODES
+        self._is_explained = True
+        while self._job.exit is None and time.monotonic() < until:
+            self._await_signal()
+            self._job.reap()
 
     def _read_journal(self) -> None:
         if not (journal := self._journal):
@@ -202,13 +215,13 @@ class Watcher:
 
     def _finish(self) -> None:
         self._standby.stop()
-        for pid in reversed(self._witnesses.pids if self._witnesses else ()):  # the guard first, or it would act
+        for pid in self._witnesses.pids if self._witnesses else ():
             if pid in self._job.helpers:
                 os.kill(pid, signal.SIGKILL)
                 os.waitpid(pid, 0)
         if self._silence:
             self._silence.drain()
-        if self._request.limits.test_timeout and self._journal and not self._was_terminated:
+        if self._request.limits.test_timeout and self._journal and not self._is_explained:
             self._read_journal()
             if self._journal.first_test_at is None:
                 self._warn(

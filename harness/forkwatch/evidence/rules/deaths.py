@@ -2,7 +2,7 @@
 
 import signal
 
-from forkwatch.evidence.roles import callers_frame, find_frame, is_untimed, pool_thread, stable_name
+from forkwatch.evidence.roles import callers_frame, find_frame, is_untimed, pool_thread, stable_name, users_frames
 from forkwatch.evidence.rules.case import Case, Match, Seen, Waiter, match
 from forkwatch.model.evidence import Exit, Process
 from forkwatch.model.words import ending
@@ -54,6 +54,9 @@ def worker_died(case: Case) -> Match | None:
         is_renewal = waiter.link.wait != "pool" and (case.tree.exits_of_workers(process) or waiter.link.wait == "sleep")
         is_replaced = _was_replaced(case, process) and not is_renewal
         is_still = all(worker.state == "Z" or case.tree.is_resting(worker) for worker in workers)
+        results = pool_thread(process, "_handle_results")
+        if results and users_frames(results.frames):
+            continue  # it is in a callback, and holds up every result
         if (deaths or is_replaced) and is_still and _awaits_workers(case, waiter):
             notice = "ProcessPoolExecutor notices and raises" if has_pool else "check its exitcode while you wait"
             return match(

@@ -11,13 +11,15 @@ _EXITS = {
 
 
 def wait_during_exit(case: Case) -> Match | None:
-    for link, _, _, frames in case.waiters():
+    for link, process, _, frames in case.waiters():
         frame = next((frame for frame in reversed(frames) if (frame.file, frame.function) in _EXITS), None)
         if frame:
             below = [other for other in case.waiters() if other.link.depth == link.depth + 1]
+            parent = case.tree.processes.get(process.parent)
+            is_worker = parent and process in case.tree.workers(parent)
             found = match(
                 "wait_during_exit",
-                "the program has finished, and waits as the interpreter exits",
+                f"{'a worker' if is_worker else 'the program'} has finished, and waits as the interpreter exits",
                 (frame.function, *sorted({stable_name(callers_frame(other.frames)) for other in below})),
                 [("its own code has returned; this wait is part of Python's exit", frame)],
                 f"on exit Python waits for {_EXITS[frame.file, frame.function]}, and nothing tells them to stop",
@@ -31,4 +33,5 @@ def _may_finish(case: Case, waiter: Waiter) -> bool:
     """Returns whether a thread is at work or being read from, and in no loop that only a request to stop would end."""
     is_looping = any(statement.kind == "while" for statement in waiter.thread.inside)
     is_working = waiter.link.wait == "pipe write" or (waiter.link.user and waiter.link.wait in _AT_WORK)
-    return bool(is_working) and waiter.node in case.graph.moving and not is_looping
+    is_timer = waiter.frames and all(frame.file == "threading.py" for frame in waiter.frames)
+    return bool(is_working or is_timer) and waiter.node in case.graph.moving and not is_looping

@@ -1,0 +1,40 @@
+"""What the terminal shows leads with the answer, and fits 100 columns."""
+
+import shlex
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from forkwatch.model.wrapping import WIDTH, fit
+
+WORDS = st.text("ab-'\" #$\\", min_size=1, max_size=30)
+
+
+@given(st.lists(WORDS, min_size=5, max_size=20))
+def test_a_broken_command_gives_a_shell_the_same_words(words):
+    line = f"forkwatch run {shlex.join(words)}  # first set X"
+    script = f'forkwatch() {{ printf "%s\\0" "$@"; }}\n{fit(line)}'
+    printed = subprocess.run(["sh", "-c", script], capture_output=True, text=True, timeout=30).stdout
+    assert printed.split("\0")[1:-1] == words
+
+
+@given(st.lists(st.sampled_from(["word", "`a b`", "←", "→", "a/b.py:12 f", "   ", "x" * 40]), max_size=60))
+def test_prose_fits_and_loses_nothing(pieces):
+    text = fit(line := " ".join(pieces).strip())
+    assert text.split() == line.split()
+    assert text.count("a/b.py:12 f") == line.count("a/b.py:12 f") or "→" in line or "←" in line
+    assert max(map(len, text.split("\n"))) <= WIDTH
+
+
+@pytest.mark.parametrize("words", [["compare", "1.6.5", "1.7.0"], ["compare", "torch==1.13.1", "2.0.1"], ["list"]])
+def test_the_committed_results_fit(forkwatch, committed, words):
+    assert max(map(len, forkwatch(*words).stdout.splitlines())) <= WIDTH
+
+
+def test_the_answer_comes_first_and_an_undecided_comparison_names_the_next_command(forkwatch):
+    words = [forkwatch.script("pass"), "--vary-env=A=1,2", "--metric=hang_rate", "--trials=2"]
+    output = forkwatch("run", *words, status=0).stdout
+    assert output.startswith("Too few trials for a verdict")
+    assert "After 2 trials of each" in output and "until it is decided: forkwatch run script.py --max-trials" in output
