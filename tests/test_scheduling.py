@@ -1,5 +1,6 @@
 """Which trials are asked for, and how much of a CPU slot each books. No process runs here."""
 
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -117,3 +118,12 @@ def test_only_a_trial_with_pauses_and_a_loose_deadline_shares_its_slot(cpu, time
     assert slots.booked_by(ticket) == pytest.approx(share)
     slots.stop_parking(ticket.group)  # as happens once crowding has cost a trial its deadline
     assert slots.booked_by(ticket) == 1
+
+
+@pytest.mark.parametrize(("spent", "share"), [(2, 0.5), (8, 0)])
+def test_a_parked_trial_frees_its_slot_once_it_has_worked_as_much_as_the_other_arms_healthy_ones(spent, share):
+    (good, bad), slots = planned(vary_env="A=1,2")[0].jobs, Slots(Limits(2, 2**30), namespaces=True, gpus=0)
+    slots.learn(Trial(cell=good.cell.id, number=0, round=0, outcome="ok", seconds=10, cpu=8))
+    ticket = Ticket(bad, Request(bad.cell.id, 1, 1), (good.cell.id, bad.cell.id), parked_since=time.monotonic())
+    ticket.handle.activity.spent[2] = spent
+    assert slots.booked_by(ticket) == share

@@ -16,6 +16,7 @@ from forkwatch.trial.handles import TrialHandle
 
 MOST_IN_FLIGHT = 128
 _LEAST_SHARE = 0.6  # of a core, while awake. With less, crowding costs Ray's trials more CPU than it saves.
+_NEARLY_ALL, _LEAST_WORK = 0.7, 0.5  # a share of CPU time, and the seconds below which its samples are too coarse
 _SLACK = 5  # how many times a healthy trial must fit into its deadline for it to share a core
 
 
@@ -50,6 +51,7 @@ class _Healthy:
 
     seconds: float = 0.0
     core_share: float = 0.0
+    cpu: float = 0.0
     steps: dict[str, float] = field(default_factory=lambda: defaultdict(float))
 
 
@@ -69,6 +71,7 @@ class Slots:
             healthy = self._healthy.setdefault(trial.cell, _Healthy())
             healthy.seconds = max(healthy.seconds, trial.seconds)
             healthy.core_share = min(1.0, max(healthy.core_share, trial.cpu / trial.seconds))
+            healthy.cpu = max(healthy.cpu, trial.cpu)
             for name, seconds in trial.steps.items():
                 healthy.steps[name] = max(healthy.steps[name], seconds)
 
@@ -131,13 +134,21 @@ class Slots:
         needed = (healthy.seconds or 0.75 * allowed) if step is None else healthy.steps.get(step, 0.25 * allowed)
         return min(lost, allowed) if lost > 0.05 * allowed and 1.2 * needed + lost >= allowed else 0.0
 
+    def _has_done_its_work(self, ticket: Ticket) -> bool:
+        """Returns whether a trial has used most of the CPU time of a healthy one, of its cell or else its group."""
+        cells = [ticket.cell] if ticket.cell in self._healthy else ticket.group
+        usual = max((self._healthy[cell].cpu for cell in cells if cell in self._healthy), default=0.0)
+        # A copy, since the trial's own thread adds to it.
+        return usual > _LEAST_WORK and sum(ticket.handle.activity.spent.copy().values()) >= _NEARLY_ALL * usual
+
     def booked_by(self, ticket: Ticket) -> float:
         """Returns the share of a core that a trial keeps booked.
 
-        A parked trial keeps the share that its cell's healthy trials used, since it may wake as they did, and books
-        nothing once it is stuck. A trial whose deadline leaves room books less, so that others can fill its pauses.
+        A parked trial keeps the share that its cell's healthy trials used, since it may wake and work as they did. It
+        books nothing once it is stuck, or has little work left. A trial whose deadline leaves room books less, so that
+        others can fill its pauses.
         """
-        if self.is_stuck(ticket):
+        if self.is_stuck(ticket) or (ticket.is_parked and self._has_done_its_work(ticket)):
             return 0.0
         healthy = self._healthy.get(ticket.cell)
         if healthy and ticket.cell not in self._never_park and healthy.seconds * _SLACK < ticket.job.cell.timeout:
