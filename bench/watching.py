@@ -19,7 +19,7 @@ from forkwatch.environments.cache import Cache
 from forkwatch.environments.resolving import resolve
 from forkwatch.model.planning import Recipe
 
-_PAIRS = 4
+_PAIRS = 3
 _WATCH = [*FORKWATCH, "watch", "--timeout=1h", "--silence=10m"]
 _TRAINING = """
 import torch, torch.distributed as dist

@@ -126,6 +126,11 @@ def test_a_missed_deadline_ends_the_whole_tree(forkwatch):
     assert not forkwatch.survivors()
 
 
+def test_a_child_that_the_watcher_inherited_is_no_part_of_the_job(forkwatch):
+    line = f"(sleep 6; echo alive) & exec {shlex.join(WATCH)} --timeout=1 sleep 600"
+    assert forkwatch.execute(["sh", "-c", line]).stdout == "alive\n"
+
+
 def test_a_job_can_start_a_session_of_its_own(forkwatch):
     forkwatch("watch", "--", "setsid", "sh", "-c", "sleep 0.3; exit 7", status=7, start_new_session=True)
 

@@ -70,6 +70,8 @@ class Job:
         group: int | None,
     ) -> None:
         self._group = group
+        # Our other children, while they live. Some are inherited, as is the `tee` of a shell's `> >(tee log)`.
+        self.helpers = {entry.pid for entry in procfs.tree_under(os.getpid()) if entry.parent == os.getpid()}
         start = partial(
             subprocess.Popen,
             env=variables,
@@ -89,7 +91,6 @@ class Job:
         except OSError as error:
             raise _refusal(command[0], error, variables.get("PATH")) from None
         self.pid, self.began = self._process.pid, time.monotonic()
-        self.helpers: set[int] = set()  # our other children, while they live
 
     @property
     def exit(self) -> int | None:

@@ -84,10 +84,7 @@ class Watcher:
         streams = self._silence.streams if self._silence else {}
         group = self._witnesses.job_group if self._witnesses else None
         self._job = Job(self._request.command, variables, streams, blocked, group)
-        if self._witnesses:
-            self._job.helpers.update(self._witnesses.pids)
         if self._silence:
-            self._job.helpers.update(self._silence.pids)
             self._silence.hand_over()
         self._deadlines = Deadlines(limits, self._job.began, self._journal, self._silence)
         self._standby = Standby(self._job, self._look_ahead)
