@@ -30,7 +30,7 @@ loader = DataLoader(data, batch_size=64, sampler=DistributedSampler(data), num_w
 layers = torch.nn.Sequential(torch.nn.Linear(256, 512), torch.nn.ReLU(), torch.nn.Linear(512, 10))
 model = torch.nn.parallel.DistributedDataParallel(layers)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-for epoch in range(60):
+for epoch in range(30):
     for inputs, labels in loader:
         optimizer.zero_grad()
         loss = torch.nn.functional.cross_entropy(model(inputs), labels)

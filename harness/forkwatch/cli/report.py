@@ -1,6 +1,7 @@
 """Writes the dashboard and the asv site: static files that work offline."""
 
 import argparse
+import gc
 import sys
 from pathlib import Path
 
@@ -34,6 +35,7 @@ def main(arguments: argparse.Namespace) -> int:
     except BadInput as error:
         print(f"The matrix file's known regressions are not used: {visible(error)}", file=sys.stderr)
         blocks = []
+    gc.disable()  # the whole store is loaded and kept, so each collection would walk it all and free nothing
     scripts = None if arguments.no_asv else _asv_scripts
     history, asv_problem = build_site(arguments.results, arguments.output, scripts, blocks)
     for problem in history.damaged:

@@ -1,5 +1,6 @@
 """Where a package or an interpreter comes from."""
 
+import functools
 import re
 from dataclasses import dataclass
 from typing import Literal
@@ -23,6 +24,7 @@ class Source:
     text: str
 
     @staticmethod
+    @functools.cache
     def parse(text: str) -> "Source":
         if text == LATEST:
             return Source("latest", text)

@@ -1,5 +1,6 @@
 """Orders and matches the values of an axis, which may or may not be versions."""
 
+import functools
 import re
 
 from packaging.version import InvalidVersion, Version
@@ -34,6 +35,7 @@ def same_value(written: str, actual: str) -> bool:
     return is_same and wants_free_threads == has_free_threads
 
 
+@functools.cache
 def version_order(value: str) -> tuple[int, Version]:
     """A sort key. What is no version, such as a local checkout, comes last and keeps its order."""
     version, is_free_threaded = split_python(value)

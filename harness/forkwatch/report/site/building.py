@@ -49,9 +49,10 @@ def build_site(
 
 
 def _asv_sites(history: History, site: Path, scripts: Callable[[], Path] | None) -> tuple[list[str], str | None]:
-    series = choose_series(history.entries, this_machine().name)
-    if scripts is None or not series:
-        return [], "it was not asked for." if series else "no axis has results for two versions yet."
+    if scripts is None:
+        return [], "it was not asked for."
+    if not (series := choose_series(history.entries, this_machine().name)):
+        return [], "no axis has results for two versions yet."
     try:
         publish_sites(series.values(), site / "asv", scripts())
     except ForkwatchError as error:
