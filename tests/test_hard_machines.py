@@ -182,7 +182,8 @@ def test_parked_trials_that_wake_together_make_hangs_only_without_the_guard(tmp_
     (script := tmp_path / "crowd.py").write_text(CROWD.format(tmp_path / "alarm"))
     block = Block(scenario=Scenario(name="crowd", path=str(script)), trials=24, overlap=True)
     (cell,) = measure_blocks("run", [block], Options(results=tmp_path / "results", jobs=2)).cells
-    assert (cell.outcomes["hang"] > 0, bool(cell.discarded)) == (not guarded, guarded)
+    was_crowded = any("crowded" in reason for reason in cell.discarded)  # a busy machine may cause other discards
+    assert (cell.outcomes["hang"] > 0, was_crowded) == (not guarded, guarded)
 
 
 def test_a_containers_limits_are_respected(tmp_path):
