@@ -4,12 +4,12 @@ import argparse
 import time
 from collections.abc import Callable
 from textwrap import shorten
-from typing import TypeVar
 
 from rich.live import Live
 from rich.text import Text
 
 from forkwatch.cli.output import print_json
+from forkwatch.cli.parsing import option
 from forkwatch.findings.conclusion import concluded
 from forkwatch.model.axes import Axis
 from forkwatch.model.durations import parse_duration
@@ -30,8 +30,6 @@ from forkwatch.runner.options import Options
 
 _PLAIN_EVERY = 20.0
 _MOST_BARS = 40
-
-T = TypeVar("T")
 
 
 class Display(Listener):
@@ -101,14 +99,6 @@ class Display(Listener):
     def decided(self, part: Summary) -> None:
         self.clear()
         self.printer.findings(part)
-
-
-def option(arguments: argparse.Namespace, name: str, parse: Callable[[str], T]) -> T | None:
-    text = getattr(arguments, name.replace("-", "_"), None)
-    try:
-        return None if text is None else parse(text)
-    except BadInput as error:
-        raise BadInput(f"--{name}: {error}") from None
 
 
 def conduct(arguments: argparse.Namespace, work: Callable[[Options], Summary]) -> tuple[Summary, int]:

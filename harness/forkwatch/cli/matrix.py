@@ -18,7 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     from msgspec.structs import replace
 
-    from forkwatch.cli.display import build_only, conduct, option
+    from forkwatch.cli.display import build_only, conduct
+    from forkwatch.cli.parsing import option
     from forkwatch.plan.matrix import find_matrix_file, read_matrix
     from forkwatch.plan.values import parse_python
     from forkwatch.runner.measuring import measure_blocks

@@ -14,7 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from forkwatch.cli.display import conduct, option
+    from forkwatch.cli.display import conduct
+    from forkwatch.cli.parsing import option
     from forkwatch.nightly.night import measure_night
     from forkwatch.plan.matrix import find_matrix_file, read_matrix
     from forkwatch.plan.values import parse_day

@@ -4,6 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
+from forkwatch.cli.parsing import option
 from forkwatch.model.durations import parse_duration
 from forkwatch.model.errors import BadInput
 
@@ -20,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "forkwatch watch [OPTIONS] -- COMMAND..."
     parser.epilog = "The command's output and exit status pass through. A missed deadline ends it, and gives 124."
     parser.set_defaults(rest=[])
-    for option, (value, text) in _WITH_A_VALUE.items():
-        parser.add_argument(option, metavar=value, help=text)
+    for name, (value, text) in _WITH_A_VALUE.items():
+        parser.add_argument(name, metavar=value, help=text)
     parser.add_argument("--keep-going", action="store_true", help="explain at a deadline, and let the command carry on")
 
 
@@ -41,7 +42,7 @@ def main(arguments: argparse.Namespace) -> int:
     from forkwatch.watch.telling import Files
     from forkwatch.watch.watcher import Watcher
 
-    limits = Limits(*(_seconds(arguments, name) for name in ("timeout", "silence", "test-timeout")))
+    limits = Limits(*(option(arguments, name, parse_duration) for name in ("timeout", "silence", "test-timeout")))
     files = Files(_file("--json", arguments.json), _file("--markdown", arguments.markdown))
     if not arguments.rest:
         raise BadInput("give the command to watch, as in `forkwatch watch --timeout 10m -- python train.py`.")
@@ -53,25 +54,17 @@ def main(arguments: argparse.Namespace) -> int:
     return 128 - status  # as the first process of a container, we cannot be killed by our own signal
 
 
-def _seconds(arguments: argparse.Namespace, name: str) -> float | None:
-    text = getattr(arguments, name.replace("-", "_"))
-    try:
-        return None if text is None else parse_duration(text)
-    except BadInput as error:
-        raise BadInput(f"--{name}: {error}") from None
-
-
-def _file(option: str, text: str | None) -> Path | None:
+def _file(name: str, text: str | None) -> Path | None:
     """Refuses a file that could never be written now, before the job starts, rather than at its one hang."""
     if text is None:
         return None
     if not text:
-        raise BadInput(f"{option} was given an empty name. Is a variable not set?")
+        raise BadInput(f"{name} was given an empty name. Is a variable not set?")
     path = Path(os.path.expanduser(text.replace("{host}", os.uname().nodename))).absolute()
     if os.path.isdir(path):
-        raise BadInput(f"{option}: {text} is a folder. Name a file in it.")
+        raise BadInput(f"{name}: {text} is a folder. Name a file in it.")
     if not os.path.isdir(path.parent):
-        raise BadInput(f"{option}: there is no folder {Path(text).parent}. Make it first.")
+        raise BadInput(f"{name}: there is no folder {Path(text).parent}. Make it first.")
     if not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
-        raise BadInput(f"{option}: {text} cannot be written. Choose a place that you own.")
+        raise BadInput(f"{name}: {text} cannot be written. Choose a place that you own.")
     return path

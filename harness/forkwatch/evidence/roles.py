@@ -107,12 +107,15 @@ def is_idle(process: Process, thread: Thread) -> bool:
     return bool(is_getting and is_started and frame.origin == "package" and not users_frames(frames))
 
 
+def is_timer(frames: list[Frame]) -> bool:
+    return bool(frames) and all(frame.file == "threading.py" for frame in frames)
+
+
 def is_background(process: Process, thread: Thread) -> bool:
     """Returns whether a thread is a library's monitor or listener: it has none of the user's code, and rests."""
     if thread.tid == process.pid or users_frames(thread.frames) or is_busy(thread):
         return False
-    is_timer = bool(thread.frames) and all(frame.file == "threading.py" for frame in thread.frames)
-    if is_timer or find_frame(thread.frames, EXECUTOR) or find_frame(thread.frames, POOL):
+    if is_timer(thread.frames) or find_frame(thread.frames, EXECUTOR) or find_frame(thread.frames, POOL):
         return False
     is_resting = "timed" in thread.waits_on and thread.wakeups < 20
     return is_resting or thread.syscall in ("sleep", "select", "poll", "epoll", "accept")

@@ -92,9 +92,8 @@ class Tree:
         frames = {frame for thread in process.threads for frame in thread.frames}
         # The kernel rounds a process's start time down to 10 ms, and a fork is recorded only after it returns.
         born = self.snapshot.at - process.age + 0.01
-        forks = [
-            fork for fork in forks if abs(fork.at - born) < _LATEST_RECORD
-        ]  # a long job's records are not all kept
+        # A long job's records are not all kept, so the nearest may be another fork's.
+        forks = [fork for fork in forks if abs(fork.at - born) < _LATEST_RECORD]
         return min(forks, key=lambda fork: (fork.site not in frames, abs(fork.at - born)), default=None)
 
     def audit_of(self, process: Process) -> Fork | None:

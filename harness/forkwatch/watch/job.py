@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import time
@@ -40,10 +41,9 @@ def _refusal(name: str, error: OSError, path: str | None) -> ForkwatchError:
     if os.path.isdir(name) and "/" in name:
         return CannotRun(f"{name} cannot be run: it is a folder.")
     if error.errno not in (errno.ENOENT, errno.ENOTDIR):
-        advice = " If it is a script, give it the run bit or name its interpreter." * (error.errno == errno.EACCES)
+        is_denied = error.errno == errno.EACCES
+        advice = " If it is a script, give it the run bit or name its interpreter." if is_denied else ""
         return CannotRun(f"{name} cannot be run: {error.strerror}.{advice}")
-    import shutil
-
     if shutil.which(name, path=path):
         return NotFound(f"the interpreter that {name} names does not exist. Check its #! line, and its line endings.")
     if os.path.isfile(name):

@@ -1,6 +1,6 @@
 """The rule for a program that has finished its work, and hangs while the interpreter exits."""
 
-from forkwatch.evidence.roles import callers_frame, stable_name
+from forkwatch.evidence.roles import callers_frame, is_timer, stable_name
 from forkwatch.evidence.rules.case import Case, Match, Waiter, match
 
 _AT_WORK = ("running", "sleep", "child", "native", "signal")
@@ -33,5 +33,4 @@ def _may_finish(case: Case, waiter: Waiter) -> bool:
     """Returns whether a thread is at work or being read from, and in no loop that only a request to stop would end."""
     is_looping = any(statement.kind == "while" for statement in waiter.thread.inside)
     is_working = waiter.link.wait == "pipe write" or (waiter.link.user and waiter.link.wait in _AT_WORK)
-    is_timer = waiter.frames and all(frame.file == "threading.py" for frame in waiter.frames)
-    return bool(is_working or is_timer) and waiter.node in case.graph.moving and not is_looping
+    return bool(is_working or is_timer(waiter.frames)) and waiter.node in case.graph.moving and not is_looping
