@@ -20,7 +20,7 @@ FAULTS = {
     "skipped": ("ranks_in_different_collectives", "their stacks part in skipped"),
     "uneven": ("ranks_in_different_collectives", "model.join()"),
     "other_group": ("ranks_in_different_groups", "rank 0 uses the default group"),
-    "own_groups": ("groups_made_differently", "rank 0 asked for [0, 1]"),
+    "own_groups": ("groups_made_differently", "rank 1 asked for [1, 2]"),
     "all_receive": ("ranks_wait_for_each_other", "ranks 0-2   recv"),
     "loader": ("rank_is_elsewhere", "read_shard"),
     "gone": ("rank_is_gone", "rank 2 joined the group"),
@@ -34,7 +34,9 @@ def test_faults_under_torchrun_get_their_own_causes_and_signatures(real):
     commands = {name: ["torchrun", "--nproc_per_node=3", str(PROGRAMS / "ranks.py"), name] for name in FAULTS}
     tables = [f"[default.{name}]\ncommand = {json.dumps(command)}\n{block}" for name, command in commands.items()]
     real.script("".join(tables), "forkwatch.toml")
-    hangs = {cell["block"]: cell["hangs"][0] for cell in real.json("matrix", seconds=3000)["cells"]}
+    cells = real.json("matrix", seconds=3000)["cells"]
+    assert not [cell for cell in cells if not cell["hangs"]]
+    hangs = {cell["block"]: cell["hangs"][0] for cell in cells}
     accounts = [json.loads(path.read_text()) for path in real.folder.glob("results/*/*/evidence/*.json")]
     rules = {account["signature"]: account.get("diagnosis", {}).get("rule") for account in accounts}
     for name, (rule, words) in FAULTS.items():

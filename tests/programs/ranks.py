@@ -32,7 +32,8 @@ def other_group():
 
 
 def own_groups():
-    dist.new_group([0, 1] if rank == 0 else [1, 2])
+    # No rank is second in the group that it asks for. If one were, gloo could raise an error instead of waiting.
+    dist.new_group([1, 2] if rank == 1 else [0, 1])
     dist.barrier()
 
 
