@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-import resource
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from xml.etree import ElementTree
 
 import psutil
@@ -19,7 +19,7 @@ from forkwatch.environments.cache import Cache
 from forkwatch.environments.resolving import resolve
 from forkwatch.model.planning import Recipe
 
-_PAIRS = 3
+_PAIRS = 4
 _WATCH = [*FORKWATCH, "watch", "--timeout=1h", "--silence=10m"]
 _TRAINING = """
 import torch, torch.distributed as dist
@@ -38,6 +38,7 @@ for epoch in range(30):
         optimizer.step()
     print(epoch, loss.item(), flush=True)
 """
+_EVERY_SECOND_TEST = "def pytest_collection_modifyitems(items):\n    del items[1::2]"  # about a minute of them
 _FORKS = "import os, sys\nfor _ in range(int(sys.argv[1])):\n    os.waitpid(os.fork() or os._exit(0), 0)"
 
 
@@ -46,50 +47,69 @@ def _python_with(version: str, *requirements: str, as_of: str) -> str:
     return build(cache, resolve(cache, Recipe(python=version, requirements=requirements, as_of=as_of))).executable
 
 
-def _timed(command: list[str], folder: Path) -> tuple[float, float]:
-    """Returns the wall time and the CPU time of a command, whose output goes to a pipe as it does in CI."""
+def _timed(command: list[str], folder: Path) -> float:
+    """Returns the wall time of a command, whose output goes to a pipe as it does in CI."""
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    began, cpu = time.monotonic(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     variables["GLOO_SOCKET_IFNAME"] = "lo"
+    began = time.monotonic()
     subprocess.run(command, cwd=folder, env=variables, capture_output=True, timeout=1800, check=True)
-    return time.monotonic() - began, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - cpu
+    return time.monotonic() - began
 
 
-def _compare(command: list[str], watch: list[str], folder: Path, after_each: Callable[[], None] = lambda: None) -> None:
+def _report(method: str, pairs: list[list[float]]) -> None:
+    bare, watched = (mean(arm) for arm in zip(*pairs, strict=True))
+    each = ", ".join(f"{second / first - 1:+.1%}" for first, second in pairs)
+    print(f"{method}: bare {bare:.1f} s, watched {watched:.1f} s; {watched / bare - 1:+.1%} ({each})", flush=True)
+
+
+def _compare(
+    command: list[str], watch: list[str], files: dict[str, str], after_each: Callable[[Path], None] = lambda _: None
+) -> None:
+    """Times the command bare and watched: in turn on the whole machine, then at the same time on one core each.
+
+    A shared machine's speed drifts by more than `watch` adds. Side by side, both arms meet the same drift, and all of
+    the watcher's work is taken from its job's core.
+    """
     # The shell stays as the namespace's first process, so that the job is an ordinary one in both arms.
     contained = [*CONTAINED, "sh", "-c", '"$@"; exit $?', "sh"]
-    times: dict[bool, list[tuple[float, float]]] = {False: [], True: []}
-    for pair in range(_PAIRS):
-        for is_watched in (False, True) if pair % 2 else (True, False):  # so that a drift favours neither
-            times[is_watched].append(_timed([*contained, *([*watch, "--"] if is_watched else []), *command], folder))
-            after_each()
-    for position, what in enumerate(("wall", "CPU")):
-        bare, watched = ([each[position] for each in times[arm]] for arm in (False, True))
-        ranges = (f"{median(arm):.1f} s ({min(arm):.1f} to {max(arm):.1f})" for arm in (bare, watched))
-        print("{} time: bare {}, watched {}; {:+.1%}".format(what, *ranges, median(watched) / median(bare) - 1))
+    arms = [[*contained, *command], [*contained, *watch, "--", *command]]
+
+    def run(command: list[str]) -> float:
+        with scratch(**files) as folder:
+            seconds = _timed(command, folder)
+            after_each(folder)
+            return seconds
+
+    # The arms swap their order, or their cores, from one pair to the next.
+    orders = [(-1) ** pair for pair in range(_PAIRS)]
+    _report("in turn", [[*map(run, arms[::order])][::order] for order in orders])
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    pinned = [
+        [["taskset", "-c", str(core), *arm] for core, arm in zip(cores[::order], arms, strict=True)] for order in orders
+    ]
+    with ThreadPoolExecutor(2) as pool:
+        _report("side by side", [[*pool.map(run, pair)] for pair in pinned])
 
 
 def suite() -> None:
     python = _python_with(
         "3.11", "joblib==1.5.2", "numpy", "pytest", "pytest-asyncio", "threadpoolctl", as_of="2025-10-01"
     )
-    outcomes = set()
-    with scratch() as folder:
+    reports = []
 
-        def note_outcomes() -> None:
-            cases = ElementTree.parse(folder / "report.xml").iter("testcase")
-            outcomes.add(frozenset((case.get("classname"), case.get("name"), *(p.tag for p in case)) for case in cases))
+    def note_outcomes(folder: Path) -> None:
+        cases = ElementTree.parse(folder / "report.xml").iter("testcase")
+        reports.append({(case.get("classname"), case.get("name"), *(part.tag for part in case)) for case in cases})
 
-        command = [python, "-m", "pytest", "--junitxml=report.xml", "--pyargs", "joblib.test.test_parallel"]
-        _compare(command, [*_WATCH, "--test-timeout=5m"], folder, note_outcomes)
-    verdict = "the same" if len(outcomes) == 1 else "DIFFERENT"
-    print(f"{len(outcomes.pop())} tests, with {verdict} outcomes each time")
+    command = [python, "-m", "pytest", "-p", "half", "--junitxml=report.xml", "--pyargs", "joblib.test.test_parallel"]
+    _compare(command, [*_WATCH, "--test-timeout=5m"], {"half": _EVERY_SECOND_TEST}, note_outcomes)
+    is_same = reports[::2] == reports[1::2]
+    print(f"{len(reports[0])} tests, with {'the same' if is_same else 'DIFFERENT'} outcomes in each pair")
 
 
 def training() -> None:
     python = _python_with("3.9", "torch==1.12.1", "numpy", as_of="2022-11-02")
-    with scratch(train=_TRAINING) as folder:
-        _compare([python, "-m", "torch.distributed.run", "--nproc_per_node=2", "train.py"], _WATCH, folder)
+    _compare([python, "-m", "torch.distributed.run", "--nproc_per_node=2", "train.py"], _WATCH, {"train": _TRAINING})
 
 
 def _peak_megabytes(command: list[str]) -> tuple[float, float]:
@@ -111,9 +131,10 @@ def _peak_megabytes(command: list[str]) -> tuple[float, float]:
 
 def own_cost() -> None:
     with scratch() as folder:
-        nothing = [sys.executable, "-c", "pass"]
-        bare, watched = (median(_timed(c, folder)[0] for _ in range(21)) for c in (nothing, [*_WATCH, "--", *nothing]))
-    print(f"start-up and exit: {watched - bare:.2f} s added")
+        for seconds in (0, 0.1, 1):  # the watcher does some of its starting while the job runs
+            job = [sys.executable, "-c", f"import time; time.sleep({seconds})"]
+            added = [_timed([*_WATCH, "--", *job], folder) - _timed(job, folder) for _ in range(15)]
+            print(f"start-up and exit, for a job of {seconds} s: {median(added):.2f} s added", flush=True)
     for size in ("1GB", "10GB"):
         print(f"{size} of output: {_peak_megabytes(['head', '-c', size, '/dev/zero'])[0]:.1f} MB of memory", flush=True)
     for count in (10_000, 100_000):

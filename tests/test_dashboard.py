@@ -117,7 +117,7 @@ def test_one_grid_by_the_method_really_used_with_its_gaps_shown_on_a_phone(forkw
 def test_a_skipped_cell_is_not_counted_as_clean(forkwatch, site):
     script = forkwatch.script("from forkwatch_probe import param, skip\nif param('a', '') == '1': skip('not here')")
     forkwatch("run", script, "--param=a=1,2", "--trials=1", "--compare=none", status=0)
-    assert site().locator(".cards small").inner_text() == "2 cells: 1 with no hang seen, 1 skipped"
+    assert site().locator(".cards small").inner_text() == "2 configurations: 1 with no hang seen, 1 skipped"
 
 
 def test_every_measured_point_is_drawn_or_counted(forkwatch, uses_demo, site):
@@ -127,7 +127,7 @@ def test_every_measured_point_is_drawn_or_counted(forkwatch, uses_demo, site):
     forkwatch("run", *uses_demo, "--vary=demo=1.7", "--trials=1", status=1)
     for chart in charts(site("script.py")):
         assert len(chart["loose"]) + sum(len(line["points"]) for line in chart["lines"]) == 19
-        assert "Not drawn: 1 measured cell" in chart["note"]
+        assert "Not drawn: 1 measured configuration" in chart["note"]
     assert "10th to 90th percentile" in charts(site("script.py"))[0]["loose"][0]["text"]
 
 

@@ -69,7 +69,7 @@ def test_a_matrix_counts_a_lone_hang_and_fails_on_it_when_strict(forkwatch):
 def test_an_entry_that_matches_no_pair_is_refused(forkwatch, uses_demo, command, control):
     entry = f'{{ metric = "hang_rate", before = "1.1", after = "1.20", control = {control} }}'
     matrix(forkwatch, f'python = "{PYTHON}"\nvary = {{ demo = ["1.1", "1.2"] }}\nknown = [{entry}]')
-    assert "Its pairs are: demo 1.1 → 1.2." in forkwatch(command, "default", status=2).stderr
+    assert "It compares: demo 1.1 → 1.2." in forkwatch(command, "default", status=2).stderr
     assert not (forkwatch.folder / "results").exists()
 
 
@@ -299,7 +299,7 @@ def test_the_command_that_reproduces_runs_as_printed(forkwatch, tmp_path_factory
     arguments = ["--password", "hunter2", str(outside), str(forkwatch.folder / "in.txt"), "it's"]
     output = forkwatch("run", outside, "--env=API_KEY=abc123xyz", "--trials=1", "--", *arguments, status=1).stdout
     command, _, names = output.unwrapped.partition("Again: forkwatch ")[2].splitlines()[0].partition("# first set ")
-    folder, *secrets = names.split(", ")
+    folder, *secrets = names.removesuffix(" (too private to store)").split(", ")
     assert secrets == ["API_KEY", "PASSWORD"]
     (forkwatch.folder / "seen").unlink()
     env = {folder: str(outside.parent), "API_KEY": "abc123xyz", "PASSWORD": "hunter2"}

@@ -21,7 +21,7 @@ def test_from_the_front_page_to_the_childs_stack(forkwatch, committed, browser):
     forkwatch("report", "--output=deep/sub path", "--no-asv", status=0)
     site = forkwatch.folder / "deep/sub path"
     browser.goto((site / "index.html").as_uri())
-    browser.locator("li.known", has_text="control").get_by_role("link").first.click()
+    browser.locator("li.known", has_text="self-check").get_by_role("link").first.click()
     assert "sigterm_handler" in browser.locator("details[open] pre").first.inner_text()
     browser.goto((site / "index.html").as_uri() + "#q=pool_in_ray")
     assert browser.locator(".cards li:visible").all_inner_texts()[0].startswith("pool_in_ray")

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from driver import ON_LOOPBACK, PROGRAMS
+from driver import ON_LOOPBACK, PROGRAMS, wait_until
 
 PYTHON = sys.executable
 WATCH = [PYTHON, "-m", "forkwatch", "watch"]
@@ -124,6 +124,16 @@ def test_a_missed_deadline_ends_the_whole_tree(forkwatch):
     done = forkwatch("watch", "--timeout=1", "--", "sh", "-c", line, status=124)
     assert "no process here is Python" in done.stderr
     assert not forkwatch.survivors()
+
+
+def test_a_node_gives_the_others_time_to_read_their_ranks(forkwatch):
+    source = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.1)\ntime.sleep(1)\nprint('alive')"
+    ranks = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}
+    with open(log := forkwatch.folder / "log", "w") as errors:
+        process = forkwatch.start("watch", "--timeout=1", PYTHON, forkwatch.script(source), env=ranks, stderr=errors)
+    wait_until(lambda: "every rank on one machine" in log.read_text())
+    (forkwatch.folder / "go").touch()
+    assert (process.communicate(timeout=30)[0], process.returncode) == ("alive\n", 124)
 
 
 def test_a_child_that_the_watcher_inherited_is_no_part_of_the_job(forkwatch):

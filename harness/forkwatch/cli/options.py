@@ -29,7 +29,9 @@ def add_results_option(parser: argparse.ArgumentParser) -> None:
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     add_results_option(parser)
     group = parser.add_argument_group("how to run")
-    group.add_argument("--jobs", metavar="N", help="CPU slots (default: the cores); 1 means no overlap at all")
+    group.add_argument(
+        "--jobs", metavar="N", help="cores to fill with trials (default: all); 1 runs one trial at a time"
+    )
     group.add_argument("--budget", metavar="DURATION", help="end within this time, such as 10m")
     group.add_argument("--memory-limit", metavar="MB", help="stop a trial that uses more (default: half the memory)")
     group.add_argument("--disk-limit", metavar="GB", help="the most that environments and their downloads may take up")

@@ -9,7 +9,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from forkwatch.environments.cache import Cache, cache_home, is_writable
+from forkwatch.environments.cache import Cache
+from forkwatch.environments.cache_folder import cache_home, is_writable
 from forkwatch.environments.index import UvSettings
 from forkwatch.model.errors import ToolFailed, Unavailable
 

@@ -38,7 +38,9 @@ def again(*cells: Cell, command: str = "run", more: Sequence[str] = ()) -> str:
     if first.args:
         words += ["--", *first.args]
     needed = dict.fromkeys(variable_for(mask) for word in words for mask in MASK.finditer(word))
-    return " ".join(map(_quoted, words)) + (f"  # first set {', '.join(needed)}" if needed else "")
+    return " ".join(map(_quoted, words)) + (
+        f"  # first set {', '.join(needed)} (too private to store)" if needed else ""
+    )
 
 
 def search_command(cell: Cell, package: str, ends: Sequence[str], repository: str, metric: str) -> str:

@@ -86,7 +86,8 @@ class Cell(Struct, kw_only=True):
 
     @property
     def label(self) -> str:
-        return " ".join([self.scenario, *(axis_value(axis, value) for axis, value in self.at.items())])
+        place = ", ".join(axis_value(axis, value) for axis, value in self.at.items())
+        return f"{self.scenario} ({place})" if place else self.scenario
 
     @property
     def is_at_a_commit(self) -> bool:

@@ -109,7 +109,10 @@ def _baseline_warnings(followed: list[NightlyCell], summary: Summary) -> Iterato
                 "If it never can be again, rename the block to start a new one"
             )
         if lost_its_anchor(nightly, summary):
-            yield f"the anchor of the block {nightly.block.name} no longer runs, so slowdowns add up from tonight on"
+            yield (
+                f"the old lock that the block {nightly.block.name} was timed against no longer runs, "
+                "so small slowdowns are added up from tonight on"
+            )
 
 
 def _hand_on(session: Session, summary: Summary, followed: list[NightlyCell], inherited: Inheritance) -> None:

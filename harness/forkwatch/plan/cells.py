@@ -40,7 +40,9 @@ def check_every(blocks: Sequence[Block]) -> None:
 def refuse_if_huge(blocks: Sequence[Block]) -> None:
     size = sum(math.prod(map(len, block.axes().values())) for block in blocks)
     if size > MOST_CELLS:
-        raise BadInput(f"that is {size:,} cells, and the limit is {MOST_CELLS:,}. Vary fewer things in one block.")
+        raise BadInput(
+            f"that is {size:,} configurations, and the limit is {MOST_CELLS:,}. Vary fewer things in one block."
+        )
 
 
 def make_plan(blocks: Sequence[Block], seed: int = 0) -> Plan:

@@ -52,7 +52,7 @@ def measure_blocks(kind: str, blocks: Sequence[Block], options: Options) -> Summ
 def measure_plan(session: Session, plan: Plan, *, show: bool) -> Summary:
     questions = questions_of_plan(plan, must_be_healthy=session.recorder.run.header.kind == "run")
     session.executor.measure(plan, questions, show_plan=show, show_findings=show)
-    empty = [] if plan.jobs else [about_records("ok", "this shard has no cells")]
+    empty = [] if plan.jobs else [about_records("ok", "this shard has nothing to measure")]
     return session.recorder.finish(session.recorder.conclude(summarize_session(session), empty))
 
 

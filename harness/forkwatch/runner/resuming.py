@@ -46,4 +46,4 @@ def check_same_cells(run: Run, plan: Plan) -> None:
     planned = {job.cell.id for job in plan.jobs}
     for cell in run.cells.values():
         if cell.id not in planned and not cell.purpose:
-            raise _cannot_resume(run, f"the command no longer comes to its cell {cell.label}")
+            raise _cannot_resume(run, f"the command no longer includes {cell.label}")

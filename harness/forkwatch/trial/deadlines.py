@@ -62,7 +62,9 @@ def _await_start(process: ContainedProcess) -> float:
     give_up = time.monotonic() + _START_SECONDS
     while not {"started", "root"} <= process.news.keys():
         if "ended" in process.news or time.monotonic() > give_up:
-            raise Discarded(f"the trial did not start: {process.news.get('fault', 'its keeper gave no answer')}")
+            raise Discarded(
+                f"the trial did not start: {process.news.get('fault', 'the process that starts it gave no answer')}"
+            )
         process.listen(_TICK)
     return float(process.news["started"])
 

@@ -14,7 +14,7 @@ from forkwatch.evidence.tracebacks import without_specifics
 from forkwatch.model.errors import Unavailable
 from forkwatch.model.metrics import ERROR, FORKS
 from forkwatch.model.planning import Environment, Job
-from forkwatch.model.records import Trial
+from forkwatch.model.records import Trial, test_digest
 from forkwatch.trial.deadlines import Ending, await_ending
 from forkwatch.trial.devices import unhealthy_devices
 from forkwatch.trial.events import Events
@@ -23,7 +23,10 @@ from forkwatch.trial.handles import DeviceUnhealthy, Discarded, Skipped, TrialCo
 from forkwatch.trial.probing import reader_variables
 from forkwatch.trial.resources import disk_is_full, oom_kills
 from forkwatch.trial.sandbox import ContainedProcess
+from forkwatch.trial.tests import OpenTest, Tests
 from forkwatch.trial.variables import shake_seed, trial_variables
+
+_LONGEST_TEST_ID = 1000
 
 
 def run_trial(
@@ -72,7 +75,7 @@ def _run(context: TrialContext, job: Job, environment: Environment, number: int,
     if events.skipped is not None:
         raise Skipped(events.skipped)
     trial = _record(job, number, ending, process, events)
-    events.tests.record_in(trial, ending.tests, context.scrubber.value)
+    _record_tests(trial, events.tests, ending.tests, context.scrubber.value)
     trial.started, trial.gpu = round(began, 3), handle.activity.cuda
     # getrusage omits processes that are never waited for, such as Ray's workers, so the sampled total is used if it is
     # larger.
@@ -150,3 +153,15 @@ def _record(job: Job, number: int, ending: Ending, process: ContainedProcess, ev
         applied=events.applied,
         seed=None if job.cell.shake is None else shake_seed(job.cell.shake, number),
     )
+
+
+def _record_tests(trial: Trial, tests: Tests, hung: list[OpenTest], scrub: Callable[[Any], Any]) -> None:
+    if trial.outcome == "ok" and not tests.failed:
+        return  # all of them passed, which needs no list
+
+    def stored(id: str) -> str:
+        return str(scrub(id))[:_LONGEST_TEST_ID]
+
+    trial.hung_tests = tuple(dict.fromkeys(stored(test.id) for test in hung))
+    trial.failed_tests = tuple(map(stored, tests.failed))
+    trial.passed_tests = " ".join(dict.fromkeys(test_digest(stored(id)) for id in tests.passed))

@@ -3,10 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from forkwatch.model.records import Trial, test_digest
-
 _MOST_NAMED, _MOST_PASSED = 200, 50_000
-_LONGEST_ID = 1000
 
 
 class Session(NamedTuple):
@@ -28,8 +25,8 @@ class OpenTest(NamedTuple):
 class Tests:
     def __init__(self) -> None:
         self._sessions: dict[int, Session] = {}
-        self._failed: dict[str, None] = {}
-        self._passed: list[str] = []
+        self.failed: dict[str, None] = {}
+        self.passed: list[str] = []
         self._longest = 0.0  # of the tests that have ended
         self.open: dict[int, OpenTest] = {}  # by process
 
@@ -44,15 +41,15 @@ class Tests:
     def end(self, event: dict[str, Any]) -> None:
         test = self.open.pop(event["pid"])
         self._longest = max(self._longest, float(event["at"]) - test.began)
-        if event["outcome"] == "failed" and len(self._failed) < _MOST_NAMED:
-            self._failed[test.id] = None
-        elif event["outcome"] == "passed" and len(self._passed) < _MOST_PASSED:
-            self._passed.append(test.id)
+        if event["outcome"] == "failed" and len(self.failed) < _MOST_NAMED:
+            self.failed[test.id] = None
+        elif event["outcome"] == "passed" and len(self.passed) < _MOST_PASSED:
+            self.passed.append(test.id)
 
     def drop_ended(self, is_alive: Callable[[int], bool]) -> None:
         """Counts as failed each test whose process has gone. xdist replaces a worker that crashes, and goes on."""
         for pid in [pid for pid in self.open if not is_alive(pid)]:
-            self._failed[self.open.pop(pid).id] = None
+            self.failed[self.open.pop(pid).id] = None
 
     def stuck(self, now: float, deadline: float) -> list[OpenTest]:
         """Returns the tests that a missed deadline can be blamed on, the oldest first.
@@ -63,13 +60,6 @@ class Tests:
         least = min(deadline / 2, max(1.0, 2 * self._longest))
         return sorted((test for test in self.open.values() if now - test.began >= least), key=lambda test: test.began)
 
-    def record_in(self, trial: Trial, hung: list[OpenTest], scrub: Callable[[Any], Any]) -> None:
-        if trial.outcome == "ok" and not self._failed:
-            return  # all of them passed, which needs no list
-
-        def stored(id: str) -> str:
-            return str(scrub(id))[:_LONGEST_ID]
-
-        trial.hung_tests = tuple(dict.fromkeys(stored(test.id) for test in hung))
-        trial.failed_tests = tuple(map(stored, self._failed))
-        trial.passed_tests = " ".join(dict.fromkeys(test_digest(stored(id)) for id in self._passed))
+    def forget_outcomes(self) -> None:
+        self.failed.clear()
+        self.passed.clear()

@@ -1,10 +1,10 @@
 """The deadlines of a watched job. Each passes once: a test's for that test, and --silence for that stretch."""
 
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from forkwatch.trial.tests import OpenTest
-from forkwatch.watch.journal import Journal
 from forkwatch.watch.silence import Silence
 
 
@@ -23,8 +23,10 @@ class Occasion(NamedTuple):
 
 
 class Deadlines:
-    def __init__(self, limits: Limits, began: float, journal: Journal | None, silence: Silence | None) -> None:
-        self._limits, self._began, self._journal, self._silence = limits, began, journal, silence
+    def __init__(
+        self, limits: Limits, began: float, running_tests: Callable[[], list[OpenTest]], silence: Silence | None
+    ) -> None:
+        self._limits, self._began, self._running_tests, self._silence = limits, began, running_tests, silence
         self._pauses: list[tuple[float, float]] = []
         self._passed: dict[str, object] = {}
 
@@ -32,16 +34,13 @@ class Deadlines:
         """Leaves out of every deadline a time in which the job was suspended, as by Ctrl-Z."""
         self._pauses.append((began, ended))
 
-    def running_tests(self) -> list[OpenTest]:
-        return self._journal.running_tests() if self._journal else []
-
     def occasion(self, name: str, text: str) -> Occasion:
         """Returns an occasion that concerns the whole job. The test that has run longest is the one to look at."""
-        return Occasion(name, text, next(iter(self.running_tests()), None))
+        return Occasion(name, text, next(iter(self._running_tests()), None))
 
     def missed(self) -> Occasion | None:
         limits = self._limits
-        for test in self.running_tests():
+        for test in self._running_tests():
             if self._has_passed(f"test in {test.pid}", test.began, limits.test_timeout):
                 return Occasion("test-timeout", f"a test has not ended after {limits.test_timeout:g} s", test)
         if self._has_passed("timeout", self._began, limits.timeout):

@@ -1,22 +1,17 @@
 """What the probe has reported from a watched job. It takes the same memory and disk however long the job runs."""
 
 import os
-import shutil
 import stat
-import tempfile
 import time
 from collections import deque
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from forkwatch.environments.cache import Cache
 from forkwatch.evidence import procfs
 from forkwatch.model.evidence import Exit, Snapshot
 from forkwatch.trial.events import Events
 from forkwatch.trial.kernel import free_start_of_file
-from forkwatch.trial.probing import STACKS_FILE, probe_variables, reader_variables
 from forkwatch.trial.tests import OpenTest
+from forkwatch.watch.probe_files import ProbeFiles
 from forkwatch_probe._events import MODE_AFTER_A_LOSS
 
 _MOST_ERRORS, _MOST_EXITS, _MOST_GROUPS = 20, 200, 4000
@@ -36,13 +31,10 @@ def is_alive(pid: int) -> bool:
 
 
 class Journal(Events):
-    def __init__(self) -> None:
-        self._cache = Cache()
-        self._probe = self._cache.probe()
-        self._folder = Path(tempfile.mkdtemp(prefix="forkwatch-watch-")).absolute()
-        self.stacks_file = self._folder / STACKS_FILE
-        super().__init__(self._folder / "events", scrub=str)
-        self._writable = os.open(self._folder / "events", os.O_WRONLY)
+    def __init__(self, files: ProbeFiles) -> None:
+        super().__init__(files.events, scrub=str)
+        self.stacks_file = files.stacks
+        self._writable = os.open(files.events, os.O_WRONLY)
         self._freed = 0
         self._errors: deque[_Error] = deque(maxlen=_MOST_ERRORS)
         self._deaths: deque[tuple[float, Exit]] = deque(maxlen=_MOST_EXITS)
@@ -50,14 +42,6 @@ class Journal(Events):
         self.python = ""  # the first interpreter that the job started
         self.first_test_at: float | None = None
         self.has_gaps = False
-
-    def variables(self, caller: Mapping[str, str]) -> dict[str, str]:
-        """Returns the variables that put the probe into each of the job's Python processes."""
-        ours = probe_variables(caller, self._probe, self._folder) | reader_variables(in_namespaces=False)
-        return ours | {"FORKWATCH_WATCHED": "1"}
-
-    def remove(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
 
     def catch_up(self) -> None:
         super().catch_up()
@@ -69,6 +53,7 @@ class Journal(Events):
             self.tests.open.clear()
             self.has_gaps = True
         self.tests.drop_ended(is_alive)
+        self.tests.forget_outcomes()
         if self.size - self._freed > _FREED_AT_ONCE:
             free_start_of_file(self._writable, self.size)
             self._freed = self.size

@@ -1,16 +1,16 @@
 """One look at the job. It is taken by a helper, so that the watcher goes on following the job, whatever happens."""
 
+import marshal
 import os
 import time
 from collections.abc import Callable
-
-import msgspec
+from typing import NamedTuple
 
 from forkwatch.watch.helpers import start_helper
 from forkwatch.watch.job import Job
 
 
-class Explanation(msgspec.Struct):
+class Explanation(NamedTuple):
     text: str
     markdown: str = ""
     json: str = ""  # empty if there is no evidence
@@ -38,7 +38,7 @@ class Look:
             explanation = self._explain()
         except Exception as error:
             explanation = no_evidence(f"of a fault in forkwatch ({type(error).__name__}: {error!s:.200})")
-        self._answer.write(msgspec.json.encode((explanation, sum(os.times()[:4]))))
+        self._answer.write(marshal.dumps((sum(os.times()[:4]), *explanation)))
         self._answer.flush()
 
     def result(self) -> Explanation | None:
@@ -47,8 +47,9 @@ class Look:
             return None
         try:
             self._answer.seek(0)
-            explanation, self.cpu = msgspec.json.decode(self._answer.read(), type=tuple[Explanation, float])
-        except msgspec.DecodeError:
+            self.cpu, *fields = marshal.loads(self._answer.read())
+            explanation = Explanation(*fields)
+        except EOFError:
             explanation, self.cpu = no_evidence("reading it did not end in time"), time.monotonic() - self.began
         self.abandon()
         return explanation

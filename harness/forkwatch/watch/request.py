@@ -1,12 +1,14 @@
 """What `watch` was asked to do, and what it knows of the job."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from forkwatch.watch.deadlines import Limits
 from forkwatch.watch.job import Job
-from forkwatch.watch.journal import Journal
 from forkwatch.watch.telling import Files
+
+if TYPE_CHECKING:
+    from forkwatch.watch.journal import Journal
 
 
 class Request(NamedTuple):
@@ -19,5 +21,5 @@ class Request(NamedTuple):
 class Watched(NamedTuple):
     request: Request
     job: Job
-    journal: Journal | None
+    journal: "Journal | None"
     watcher: int  # our own process id

@@ -5,17 +5,22 @@ import os
 import signal
 import time
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from forkwatch.trial.kernel import adopt_orphans
+from forkwatch.trial.tests import OpenTest
 from forkwatch.watch.deadlines import Deadlines, Occasion
 from forkwatch.watch.job import Job, callers_environment
-from forkwatch.watch.journal import Journal
 from forkwatch.watch.looks import Explanation, Look, no_evidence
+from forkwatch.watch.probe_files import ProbeFiles
 from forkwatch.watch.request import Request, Watched
 from forkwatch.watch.signals import PASSED_ON, Audience, Witnesses
 from forkwatch.watch.silence import Silence
 from forkwatch.watch.standby import Standby
 from forkwatch.watch.telling import say
+
+if TYPE_CHECKING:
+    from forkwatch.watch.journal import Journal
 
 MISSED_DEADLINE = 124
 _AWAITED = PASSED_ON | {signal.SIGCHLD, signal.SIGCONT}
@@ -33,6 +38,7 @@ class Watcher:
     def __init__(self, request: Request) -> None:
         self._request, self._pid = request, os.getpid()
         self._said: set[str] = set()
+        self._probe_files: ProbeFiles | None = None
         self._journal: Journal | None = None
         self._silence: Silence | None = None
         self._witnesses: Witnesses | None = None
@@ -44,8 +50,8 @@ class Watcher:
             self._start()
             return self._follow()
         finally:
-            if self._journal:
-                self._journal.remove()
+            if self._probe_files:
+                self._probe_files.remove()
 
     def _warn(self, text: str) -> None:
         if text not in self._said:
@@ -73,8 +79,8 @@ class Watcher:
         variables, limits = callers_environment(), self._request.limits
         lost = "forks are not recorded" + (", and tests have no deadline" if limits.test_timeout else "")
         with self._or_go_on(f"the probe cannot be set up, so {lost}"):
-            self._journal = Journal()
-            variables |= self._journal.variables(variables)
+            self._probe_files = ProbeFiles()
+            variables |= self._probe_files.variables(variables)
         with self._or_go_on("processes that leave the job's tree cannot be followed"):
             adopt_orphans()
         with self._or_go_on("a signal to the whole process group will reach the job's first process twice"):
@@ -86,7 +92,7 @@ class Watcher:
         self._job = Job(self._request.command, variables, streams, blocked, group)
         if self._silence:
             self._silence.hand_over()
-        self._deadlines = Deadlines(limits, self._job.began, self._journal, self._silence)
+        self._deadlines = Deadlines(limits, self._job.began, self._running_tests, self._silence)
         self._standby = Standby(self._job, self._look_ahead)
 
     def _follow(self) -> int:
@@ -99,7 +105,7 @@ class Watcher:
                 missed = self._check_deadlines() if job.exit is None else None
             with self._or_go_on("the job cannot be read ahead of a SIGTERM"):
                 if job.exit is None and not missed:
-                    self._standby.keep_up(self._deadlines.running_tests()[:1])
+                    self._standby.keep_up(self._running_tests()[:1])
         with self._or_go_on("a signal could not be passed on"):
             self._explain_if_sigterm_ended_it()
         if missed and (alive := job.end()):
@@ -181,16 +187,22 @@ class Watcher:
             self._await_signal()
             self._job.reap()
 
+    def _running_tests(self) -> list[OpenTest]:
+        return self._journal.running_tests() if self._journal else []
+
     def _read_journal(self) -> None:
-        if not (journal := self._journal):
+        if not self._probe_files:
             return
         with self._or_go_on("the probe's records cannot be read, so tests have no deadline"):
+            from forkwatch.watch.journal import Journal  # a slow import, which the job need not wait for
+
+            self._journal = self._journal or Journal(self._probe_files)
             try:
-                journal.catch_up()
+                self._journal.catch_up()
             except Exception:
-                journal.tests.open.clear()  # their ends would never be seen
+                self._journal.tests.open.clear()  # their ends would never be seen
                 raise
-        if journal.has_gaps and self._request.limits.test_timeout:
+        if self._journal and self._journal.has_gaps and self._request.limits.test_timeout:
             self._warn("the probe could not write to the temp folder, so some tests have no deadline. It may be full")
 
     def _look(self, occasion: Occasion, seconds: float, *, gently: bool = False) -> Look:
@@ -218,9 +230,9 @@ class Watcher:
                 os.waitpid(pid, 0)
         if self._silence:
             self._silence.drain()
-        if self._request.limits.test_timeout and self._journal and not self._is_explained:
+        if self._request.limits.test_timeout and not self._is_explained:
             self._read_journal()
-            if self._journal.first_test_at is None:
+            if self._journal and self._journal.first_test_at is None:
                 self._warn(
                     "no test of pytest's was seen, so --test-timeout had no effect. If tox or another wrapper starts "
                     "pytest, have it pass on PYTHONPATH and FORKWATCH_*, or put `forkwatch watch` inside it"

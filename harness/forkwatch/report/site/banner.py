@@ -138,7 +138,7 @@ def _verdict(
     if fresh_since is None:
         return "unknown", "no results yet"
     if any(answer.question.kind == "control" for answer in ledger):
-        return "doubt", "the control was missed"
+        return "doubt", "the self-check missed its known regression"
     if doubts := doubts + _doubts(history, states, fresh_since):
         return "doubt", f"no new regression found, but {' and '.join(doubts)}"
     return "fine", "no new regression found"

@@ -52,7 +52,7 @@ def _asv_sites(history: History, site: Path, scripts: Callable[[], Path] | None)
     if scripts is None:
         return [], "it was not asked for."
     if not (series := choose_series(history.entries, this_machine().name)):
-        return [], "no axis has results for two versions yet."
+        return [], "no package has results for two versions yet."
     try:
         publish_sites(series.values(), site / "asv", scripts())
     except ForkwatchError as error:

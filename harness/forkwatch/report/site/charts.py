@@ -47,7 +47,7 @@ def _chart(along: str, metric: str, lines: Lines, marks: Marks, cells: int) -> d
     if missing := cells - sum(map(len, points.values())):
         why = f"no {along} version" + (", or only failures" if metric == HANG_RATE else ", or no such time")
         why += f", or not among the last {_MOST_VALUES}" if len(xs) == _MOST_VALUES else ""
-        notes.append(f"Not drawn: {plural(missing, 'measured cell')} ({why}).")
+        notes.append(f"Not drawn: {plural(missing, 'measured configuration')} ({why}).")
     kinds = {x: finding.kind for x, finding in marks if finding.metric == metric and x in xs and not finding.drift}
     return {
         "title": _title(along, metric, [cell for line in lines.values() for cell in line.values()]),

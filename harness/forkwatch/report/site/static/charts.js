@@ -20,7 +20,7 @@ function traces(line, number) {
 
 drawAll((chart, element, { ink }) => {
   const place = (x) => (chart.dates ? x : chart.xs.indexOf(x) - 0.5);
-  const loose = { ...values(chart.loose), name: "other cells", mode: "markers", marker: { color: "#888", symbol: "circle-open", size: 7 } };
+  const loose = { ...values(chart.loose), name: "other configurations", mode: "markers", marker: { color: "#888", symbol: "circle-open", size: 7 } };
   const categories = { type: "category", categoryarray: chart.xs, range: [-0.5, chart.xs.length - 0.5], showgrid: false };
   const entries = chart.lines.length + Boolean(chart.loose.length);
   Plotly.react(element, [...(chart.loose.length ? [loose] : []), ...chart.lines.flatMap(traces)], {

@@ -1,0 +1,25 @@
+"""What must exist before a watched job starts, for the probe to load and to report."""
+
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from forkwatch.environments.cache_folder import CacheFolder
+from forkwatch.trial.probing import STACKS_FILE, probe_variables, reader_variables
+
+
+class ProbeFiles:
+    def __init__(self) -> None:
+        self._probe = CacheFolder().probe()
+        self._folder = Path(tempfile.mkdtemp(prefix="forkwatch-watch-")).absolute()
+        self.events, self.stacks = self._folder / "events", self._folder / STACKS_FILE
+
+    def variables(self, caller: Mapping[str, str]) -> dict[str, str]:
+        """Returns the variables that put the probe into each Python process, and creates the files that they name."""
+        self.events.touch(0o600)
+        ours = probe_variables(caller, self._probe, self._folder) | reader_variables(in_namespaces=False)
+        return ours | {"FORKWATCH_WATCHED": "1"}
+
+    def remove(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
