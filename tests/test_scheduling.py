@@ -96,14 +96,14 @@ def test_a_round_waits_for_the_warm_up_unless_that_is_parked():
 
 
 @pytest.mark.parametrize(("finished", "in_flight", "enough"), [(1, 1, False), (3, 3, True), (3, 0, False)])
-def test_a_group_gives_way_once_its_trials_in_flight_may_decide_it(finished, in_flight, enough):
+def test_no_round_starts_while_the_trials_in_flight_may_decide_it(finished, in_flight, enough):
     plan, run = planned(vary_env="A=1,2", metric="hang_rate")
     for cell, outcome in zip(run.cells, ("ok", "hang"), strict=True):
         for number in range(finished + 1):
             run.add(Trial(cell=cell, number=number, round=number, outcome=outcome, seconds=1))
     numbers = range(finished + 1, finished + in_flight + 1)
     flying = [InFlight(Request(cell, number, number)) for cell in run.cells for number in numbers]
-    assert sampling.may_have_enough(plan, run, flying) == enough
+    assert len(sampling.next_round(plan, run, flying, {})) == (0 if enough else 2)
 
 
 @pytest.mark.parametrize(

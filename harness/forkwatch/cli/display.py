@@ -1,6 +1,7 @@
 """What a measuring command shows while it runs, and how it ends."""
 
 import argparse
+import importlib
 import time
 from collections.abc import Callable
 from textwrap import shorten
@@ -86,6 +87,10 @@ class Display(Listener):
         elif now - self._last_line >= _PLAIN_EVERY:
             self._last_line = now
             self.note(shorten(text, WIDTH, placeholder="…"))
+
+    def idle(self) -> None:
+        for name in ("scipy.special", "forkwatch.report.tables"):  # the summary needs them, and they take a second
+            importlib.import_module(name)
 
     def belief(self, labels: list[str], trials: list[int], boundaries: list[float]) -> None:
         labels = [*map(mixture_words, labels)]

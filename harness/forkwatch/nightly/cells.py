@@ -71,7 +71,7 @@ def nightly_cells(
     for block in blocks:
         if block.locks:
             raise BadInput(
-                f"the block {block.name} has several locks, and a night compares each configuration with its own last good "
+                f"the block {block.name} has several locks, and a night compares each lock with its own last good "
                 "one. Give each lock a block, or compare them with `forkwatch matrix`."
             )
         tonight = definite(session, _dated(block, night, pre))

@@ -60,6 +60,3 @@ class TrialQueue:
 
     def is_finished(self) -> bool:
         return not self.in_flight() and self.peek(self.jobs) is None
-
-    def may_have_enough(self) -> bool:
-        return not self._waiting and sampling.may_have_enough(self.plan, self._run, self.in_flight())

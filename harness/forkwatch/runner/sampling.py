@@ -129,14 +129,6 @@ def _pair_needs_trials(
     return pairs_wanted_for_facts(run, pair, named_only=hangs_changed) > flying
 
 
-def may_have_enough(plan: Plan, run: Run, in_flight: Sequence[InFlight]) -> bool:
-    """Returns whether the trials in flight would decide every rate, if each ends as most of its cell's have."""
-    jobs = {job.cell.id: job for job in plan.jobs}
-    if not in_flight or not plan.pairs or jobs[in_flight[0].request.cell].trials:
-        return False
-    return not any(_rates_are_open(pair, jobs[pair.cells[0]], run, in_flight, as_usual=True) for pair in plan.pairs)
-
-
 def trials_left(plan: Plan, run: Run) -> dict[str, int]:
     """Returns a rough count for each cell, for the progress line."""
     typical = round(3.1 / min(pair.margin for pair in plan.pairs)) + 2 if plan.pairs else LONE_TRIALS
@@ -206,31 +198,30 @@ def _is_worth_deadlines(pair: Pair, job: Job, run: Run, in_flight: Sequence[InFl
     return not (changed or job.trials or in_flight or _rates_are_open(pair, job, run, in_flight))
 
 
-def _rates_are_open(pair: Pair, job: Job, run: Run, in_flight: Sequence[InFlight], *, as_usual: bool = False) -> bool:
+def _rates_are_open(pair: Pair, job: Job, run: Run, in_flight: Sequence[InFlight]) -> bool:
     arms, rounds = [], []
     for cell in pair.cells:
         flying = [trial for trial in in_flight if trial.request.cell == cell and trial.request.number]
-        arms.append(_with_guesses(run, cell, flying, pair.signature, as_usual))
+        arms.append(_with_guesses(run, cell, flying, pair.signature))
         rounds.append({trial.round for trial in arms[-1]} | {trial.request.round for trial in flying})
     cap = rules.CONTROL_PAIRS if pair.is_control() else job.max_trials
     return len(rounds[0] & rounds[1]) < cap and rules.rates_are_open(pair, *arms)
 
 
-def _with_guesses(
-    run: Run, cell: str, flying: Sequence[InFlight], signature: str | None, as_usual: bool
-) -> list[Trial]:
-    """Returns a cell's finished trials, and guesses for those in flight. A wrong guess only delays a round.
+def _with_guesses(run: Run, cell: str, flying: Sequence[InFlight], signature: str | None) -> list[Trial]:
+    """Returns a cell's finished trials, and guesses for those in flight, so that no round starts in vain.
 
-    Parked trials are guessed to hang. With `as_usual`, every trial is guessed to end as most have.
+    A parked trial is guessed to hang, and any other to end as most have. A wrong guess only delays a round.
     """
-    finished = [trial for trial in run.trials.get(cell, {}).values() if trial.number]
-    guess: Outcome = "hang"
-    if as_usual and finished:
-        guess = mode(trial.outcome for trial in finished)
-    else:
-        flying = [trial for trial in flying if trial.parked]
-    guesses = [
-        Trial(cell=cell, number=request.number, round=request.round, outcome=guess, seconds=0, signature=signature)
-        for request, _, _ in flying
-    ]
-    return sorted([*finished, *guesses], key=lambda trial: trial.number)
+
+    def guess(request: Request, outcome: Outcome) -> Trial:
+        return Trial(
+            cell=cell, number=request.number, round=request.round, outcome=outcome, seconds=0, signature=signature
+        )
+
+    trials = [trial for trial in run.trials.get(cell, {}).values() if trial.number]
+    trials += [guess(each.request, "hang") for each in flying if each.parked]
+    if trials:
+        usual = mode(trial.outcome for trial in trials)
+        trials += [guess(each.request, usual) for each in flying if not each.parked]
+    return sorted(trials, key=lambda trial: trial.number)

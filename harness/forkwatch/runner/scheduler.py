@@ -72,6 +72,8 @@ class Scheduler:
                 if not self._queues or (not self._workers and self._is_out_of_time()):
                     break
                 self._report_progress()
+                if self._slots.is_idle():
+                    self._listener.idle()
                 self._workers.receive()
         finally:
             self._abandon()
@@ -155,8 +157,6 @@ class Scheduler:
 
     def _start_trials(self, queues: list[TrialQueue]) -> None:
         """Launches what fits. Timed trials go last, so that the machine is drained once and not for each of them."""
-        if len(queues) > 1 and self._slots.has_room_for_trial():
-            queues = sorted(queues, key=TrialQueue.may_have_enough)  # a round that may not be needed can wait
         for timed in (False, True):
             for queue in queues:
                 while self._slots.has_room_for_trial() and self._next_can_start(queue, timed=timed):
