@@ -2,6 +2,8 @@
 
 import shlex
 import subprocess
+import sys
+import textwrap
 
 import pytest
 from hypothesis import given
@@ -38,3 +40,22 @@ def test_the_answer_comes_first_and_an_undecided_comparison_names_the_next_comma
     output = forkwatch("run", *words, status=0).stdout
     assert output.startswith("Too few trials for a verdict")
     assert "After 2 trials of each" in output and "until it is decided: forkwatch run script.py --max-trials" in output
+
+
+def test_the_remedies_that_work_come_first_and_their_code_can_be_pasted(forkwatch):
+    source = """
+import multiprocessing, threading
+lock = threading.Lock()
+def work():
+    lock.acquire()
+if __name__ == "__main__":
+    work()
+    child = multiprocessing.get_context("fork").Process(target=work)
+    child.start()
+    child.join()
+"""
+    output = forkwatch("run", forkwatch.script(source), "--remedies", "--timeout=3", "--overlap", status=1).stdout
+    assert output.startswith("Remedies that work: spawn; forkserver.")
+    lines = output.partition("forkserver · ")[2].splitlines()[1:6]
+    fixed = forkwatch.script(textwrap.dedent("\n".join(lines)) + source, "fixed.py")
+    assert forkwatch.execute([sys.executable, fixed], seconds=30).returncode == 0

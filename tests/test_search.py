@@ -42,6 +42,11 @@ def test_other_failures_and_other_hangs_are_stepped_over(forkwatch, uses_demo):
     assert steps(facts) == [("change", "demo", "1.6", "1.8")]
 
 
+def test_a_search_that_follows_something_else_says_how_to_follow_the_hangs_that_it_met(forkwatch, uses_demo):
+    output = forkwatch("bisect", *uses_demo, "demo", "1.3", "1.7", "--metric=failure_rate", status=0).stdout
+    assert "demo 1.6 → 1.7" in output and "met hangs too. To follow those, give --metric hang_rate" in output
+
+
 def test_a_change_that_vanishes_at_one_date_is_a_dependencys(forkwatch, uses_app):
     summary = forkwatch.json("bisect", *uses_app, "app", "1.0", "2.0", status=0)
     assert steps(summary) == [("regression", "engine", "1.1", "1.2")]

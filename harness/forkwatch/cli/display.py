@@ -41,6 +41,7 @@ class Display(Listener):
         self._aside = Printer(self._errors)
         self.printer = self._aside if json else Printer(plain_console())
         self._live: Live | None = None
+        self._is_search = False  # then the time left is only that of the present batch of trials
         self._began = self._last_line = time.monotonic()
 
     def clear(self) -> None:
@@ -70,7 +71,7 @@ class Display(Listener):
         if progress.running or progress.parked or progress.ok:
             text += f"{progress.ok} ok, {progress.hangs} hung, {progress.failures} failed; "
             text += f"{progress.running} running{f', {progress.parked} idle' if progress.parked else ''} · "
-        if progress.seconds_left is not None:
+        if progress.seconds_left is not None and not self._is_search:
             text += f"about {phrases.seconds(max(1, round(progress.seconds_left)))} left · "
         text = phrases.visible(text + progress.doing).rstrip(" ·")
         if self._errors.is_terminal:
@@ -93,6 +94,7 @@ class Display(Listener):
             importlib.import_module(name)
 
     def belief(self, labels: list[str], trials: list[int], boundaries: list[float]) -> None:
+        self._is_search = True
         labels = [*map(mixture_words, labels)]
         size = -(-len(boundaries) // _MOST_BARS)
         chances = (sum(boundaries[start : start + size]) for start in range(0, len(boundaries), size))

@@ -14,6 +14,11 @@ def _cost(remedy: Remedy) -> str:
     return f"a run takes {phrases.seconds(remedy.seconds)}" if remedy.seconds else ""
 
 
+def cures(summary: Summary) -> str:
+    names = [remedy.name for remedy in summary.remedies if remedy.verdict == "works"]
+    return f"Remedies that work: {'; '.join(names)}." if names else "No remedy was shown to work."
+
+
 def remedy_lines(summary: Summary) -> list[str]:
     """Returns a line for each remedy, the cheapest that works first and with the way to apply it."""
     lines = [f"Untouched, the script hangs in {phrases.rate_text(summary.remedies[0].untouched)}."]
@@ -22,5 +27,5 @@ def remedy_lines(summary: Summary) -> list[str]:
         facts = [f"hangs {phrases.rate_text(remedy.hang_rate)}", _cost(remedy), poison]
         lines.append(f"{remedy.verdict:9}  {remedy.name} · {', '.join(filter(None, facts))}")
         more = remedy.how if remedy.verdict == "works" else remedy.reason
-        lines += [f"{'':13}{line}" for line in more.splitlines()]
+        lines += [f"    {line}" for line in more.splitlines()]
     return lines

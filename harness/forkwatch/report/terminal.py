@@ -11,7 +11,7 @@ from forkwatch.model.summary import CellResult, Finding, Summary, Symptom
 from forkwatch.model.words import plural
 from forkwatch.model.wrapping import WIDTH, fit
 from forkwatch.report import phrases
-from forkwatch.report.remedies import remedy_lines
+from forkwatch.report.remedies import cures, remedy_lines
 
 _COLOURS = {"regression": "bold red", "improvement": "bold green", "change": "bold cyan"}
 _SCREEN = 24  # lines
@@ -46,8 +46,11 @@ class Printer:
         label = fit(phrases.visible(label))
         whole = Text(fit("  ".join(filter(None, [label, phrases.visible(text)]))))
         whole.stylize(style, 0, len(label))
-        self._console.print(whole)
-        self._lines += whole.plain.count("\n") + 1
+        self._print(whole)
+
+    def _print(self, text: Text) -> None:
+        self._console.print(text)
+        self._lines += text.plain.count("\n") + 1
 
     def findings(self, summary: Summary) -> None:
         """Prints the findings that are not shown yet. Those about one pair of cells share their details."""
@@ -73,7 +76,7 @@ class Printer:
 
     def summary(self, summary: Summary) -> None:
         began = self._lines
-        self.line("", summary.headline, "bold")
+        self._answer(summary)
         self.line()
         self.findings(summary)
         self._symptoms(summary)
@@ -82,16 +85,29 @@ class Printer:
             for text in (*phrases.lines_on_tests(cell), ""):
                 self.line(f"  {text}".rstrip())
         if summary.remedies:
-            self.line("", "REMEDIES", "bold cyan")
-            for text in (*remedy_lines(summary), ""):
-                self.line(f"  {text}".rstrip())
+            self._remedies(summary)
         before = self._lines
         self._caveats(summary)
         if self._lines > before:
             self.line()
         self._tables(summary)
         if self._lines - began > _SCREEN:  # it has scrolled out of sight
-            self.line("", summary.headline, "bold")
+            self._answer(summary)
+
+    def _answer(self, summary: Summary) -> None:
+        if summary.remedies:
+            self.line("", cures(summary), "bold")
+        self.line("", summary.headline, "bold")
+
+    def _remedies(self, summary: Summary) -> None:
+        self.line("", "REMEDIES", "bold cyan")
+        code = {line for remedy in summary.remedies for line in remedy.how.splitlines()}
+        for text in remedy_lines(summary):
+            if text.strip() in code:  # it is there to be pasted, so it is never broken
+                self._print(Text(f"  {phrases.visible(text)}"))
+            else:
+                self.line(f"  {text}")
+        self.line()
 
     def _tables(self, summary: Summary) -> None:
         from forkwatch.report.tables import block_tables

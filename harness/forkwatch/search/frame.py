@@ -6,7 +6,7 @@ import msgspec
 
 from forkwatch.model.errors import BadInput
 from forkwatch.model.ledger import Question
-from forkwatch.model.metrics import Metric
+from forkwatch.model.metrics import HANG_RATE, Metric
 from forkwatch.model.planning import Block, Job
 from forkwatch.model.sources import Source
 from forkwatch.model.summary import SearchRecord, Summary
@@ -53,15 +53,20 @@ def conclude_search(
         others = ", ".join(sorted(filter(None, seen))) or "none"
         record.undecided.append(f"no trial had the signature {objective.signature}. Those seen: {others}")
     stepped_over = {label: why for search in blame.searches for label, why in search.stepped_over.items()}
-    summary.warnings += [f"stepped over {label}, {why[:300]}" for label, why in stepped_over.items()]
+    for why in dict.fromkeys(stepped_over.values()):
+        labels = [label for label, other in stepped_over.items() if other == why]
+        summary.warnings.append(f"stepped over {', '.join(labels)}, because {why[:300]}")
+    if objective.chosen and str(objective.chosen) != HANG_RATE and any(cell.hangs for cell in summary.cells):
+        summary.warnings.append(
+            f"this search followed {objective.chosen}, and met hangs too. To follow those, give --metric hang_rate"
+        )
     missable = max((search.missable for search in blame.searches), key=len, default=[])
     if missable and not blame.undecided:
         noun = "commit" if record.releases and Source.parse(record.releases[0]).kind == "commit" else "release"
-        kind = f"failing {MISSED_RATE:.0%} of trials" if objective.metric.kind == "rate" else "with another value"
+        kind = f"with a rate of {MISSED_RATE:.0%}" if objective.metric.kind == "rate" else "with another value"
         summary.warnings.append(
-            f"a stretch of up to {plural(len(missable), noun)} {kind} could have been missed, "
-            f"such as {' to '.join(dict.fromkeys([missable[0], missable[-1]]))}; a longer "
-            f"one would very likely have shown"
+            f"the search could have missed up to {plural(len(missable), noun)} in a row {kind}, "
+            f"such as {' to '.join(dict.fromkeys([missable[0], missable[-1]]))}; more would very likely have shown"
         )
     record.metric, record.signature = str(objective.chosen) if objective.chosen else None, objective.signature
     record.trials, record.seconds = sum(cell.trials for cell in summary.cells), round(time.monotonic() - began, 1)
