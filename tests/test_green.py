@@ -45,7 +45,7 @@ def test_a_warm_ups_hang_is_explained_apart_from_the_rate(forkwatch):
     output = forkwatch("run", script, "--trials=2", "--timeout=1.5", status=1).stdout
     assert "in the warm-up" in output
     assert "script.py:4" in output
-    assert "2 trials, all ok, 1 warm-up hung" in output
+    assert "2 trials, all ok, 1 uncounted warm-up hung" in output
     forkwatch("report", "--no-asv", status=0)
     assert "its warm-up hung" in (forkwatch.folder / "site/index.html").read_text()
 
@@ -299,13 +299,14 @@ def test_the_command_that_reproduces_runs_as_printed(forkwatch, tmp_path_factory
     arguments = ["--password", "hunter2", str(outside), str(forkwatch.folder / "in.txt"), "it's"]
     output = forkwatch("run", outside, "--env=API_KEY=abc123xyz", "--trials=1", "--", *arguments, status=1).stdout
     command, _, names = output.unwrapped.partition("Again: forkwatch ")[2].splitlines()[0].partition("# first set ")
-    folder, *secrets = names.removesuffix(" (too private to store)").split(", ")
+    secrets = names.removesuffix(" (too private to store)").split(", ")
     assert secrets == ["API_KEY", "PASSWORD"]
     (forkwatch.folder / "seen").unlink()
-    env = {folder: str(outside.parent), "API_KEY": "abc123xyz", "PASSWORD": "hunter2"}
+    env = {"API_KEY": "abc123xyz", "PASSWORD": "hunter2"}
     assert forkwatch.execute(["sh", "-c", f"{sys.executable} -m forkwatch {command}"], env=env).returncode == 1
     arguments[3] = "./in.txt"
     assert (forkwatch.folder / "seen").read_text() == repr([arguments, "abc123xyz"])
+    assert "else where" not in str(forkwatch.stored("cells.jsonl"))
 
 
 def test_a_step_that_never_ends_in_a_daemon_is_not_green(forkwatch):

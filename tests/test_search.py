@@ -1,6 +1,7 @@
 """bisect, narrow, nightly and gate, on small real wheels."""
 
 import json
+import shlex
 import signal
 import sys
 
@@ -45,6 +46,13 @@ def test_other_failures_and_other_hangs_are_stepped_over(forkwatch, uses_demo):
 def test_a_search_that_follows_something_else_says_how_to_follow_the_hangs_that_it_met(forkwatch, uses_demo):
     output = forkwatch("bisect", *uses_demo, "demo", "1.3", "1.7", "--metric=failure_rate", status=0).stdout
     assert "demo 1.6 → 1.7" in output and "met hangs too. To follow those, give --metric hang_rate" in output
+
+
+def test_a_regression_between_two_locks_gives_the_command_that_finds_the_package(forkwatch, uses_demo):
+    locks = [forkwatch.script(f"demo=={version}", f"{version}.txt") for version in ("1.1", "1.2")]
+    output = forkwatch("run", *uses_demo, *(f"--lock={lock}" for lock in locks), status=1).stdout
+    command = output.unwrapped.partition("To find the package: forkwatch ")[2].splitlines()[0]
+    assert steps(forkwatch.json(*shlex.split(command), "--overlap", status=0)) == [("regression", "demo", "1.1", "1.2")]
 
 
 def test_a_change_that_vanishes_at_one_date_is_a_dependencys(forkwatch, uses_app):

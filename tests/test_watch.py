@@ -175,6 +175,11 @@ def test_silence_is_a_deadline_on_output(forkwatch, redirect):
     assert (forkwatch.folder / "talked").exists()
 
 
+def test_silence_that_may_be_a_buffer_says_so(forkwatch):
+    script = forkwatch.script("import time\nwhile True: print('epoch'); time.sleep(0.5)")
+    assert "set PYTHONUNBUFFERED=1" in forkwatch("watch", "--silence=2", PYTHON, script, status=124).stderr
+
+
 def test_a_slow_reader_is_not_silence_and_one_that_leaves_sends_sigpipe(forkwatch):
     watch = shlex.join([*WATCH, "--silence=2", "--"])
     line = f"{watch} head -c 9000000 /dev/zero | (sleep 5; wc -c); {watch} yes | head -1; echo ${{PIPESTATUS[0]}}"

@@ -21,7 +21,6 @@ def main(arguments: argparse.Namespace) -> int:
     for item in clean(cache, arguments.older_than and parse_duration(arguments.older_than), dry_run=arguments.dry_run):
         print(f"{size(item.size):>11}  {item.name}  {f'kept: {item.kept}' if item.kept else gone}")
         freed += 0 if item.kept else item.size
-    print(
-        f"In {cache.root}, {size(freed)} {gone}. uv's own cache may link the same files: `uv cache clean` frees that."
-    )
+    print(f"In {cache.root}, {size(freed)} {gone}.")
+    print("uv's own cache may link the same files: `uv cache clean` frees that.")
     return 0

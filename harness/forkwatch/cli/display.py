@@ -3,7 +3,7 @@
 import argparse
 import importlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from textwrap import shorten
 
 from rich.live import Live
@@ -15,7 +15,7 @@ from forkwatch.findings.conclusion import concluded
 from forkwatch.model.axes import Axis
 from forkwatch.model.durations import parse_duration
 from forkwatch.model.errors import BadInput
-from forkwatch.model.locks import mixture_words
+from forkwatch.model.locks import GOOD, mixture_words
 from forkwatch.model.planning import Block
 from forkwatch.model.records import Cell, Pair
 from forkwatch.model.summary import Summary
@@ -53,11 +53,15 @@ class Display(Listener):
         self.clear()
         self._aside.line(text)
 
+    def folders_masked(self, folders: Mapping[str, str]) -> None:
+        self.printer.folders = folders
+
     def planned(self, cells: list[Cell], pairs: list[Pair], to_build: int, download: int) -> None:
         builds = f"{plural(to_build, 'environment')} to build" if to_build else "every environment is ready"
         if download:
             builds += f", downloading {'at most ' if download >= 1e6 else ''}{phrases.size(download)}"
-        self.note(f"Plan: {plural(len(cells), 'configuration')}, {plural(len(pairs), 'comparison')}; {builds}.")
+        compared = f", {plural(len(pairs), 'comparison')}" if pairs else ""
+        self.note(f"Plan: {plural(len(cells), 'configuration')}{compared}; {builds}.")
         for block in dict.fromkeys(cell.block for cell in cells):
             members = [cell for cell in cells if cell.block == block]
             axes = {axis: dict.fromkeys(cell.at[axis] for cell in members) for axis in members[0].at}
@@ -95,6 +99,12 @@ class Display(Listener):
 
     def belief(self, labels: list[str], trials: list[int], boundaries: list[float]) -> None:
         self._is_search = True
+        if labels[0] == GOOD:  # mixtures of two locks, which have no range to draw
+            gap = boundaries.index(max(boundaries))
+            self.note(
+                f"{sum(trials):4} trials  likeliest step: {mixture_words(labels[gap + 1])} ({boundaries[gap]:.0%})"
+            )
+            return
         labels = [*map(mixture_words, labels)]
         size = -(-len(boundaries) // _MOST_BARS)
         chances = (sum(boundaries[start : start + size]) for start in range(0, len(boundaries), size))

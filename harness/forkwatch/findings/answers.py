@@ -47,7 +47,8 @@ def _answer_comparison(
 
 def _answer_absence(run: Run, summary: Summary, question: Question, pair: Pair, metric: Metric) -> Answer:
     """Returns why a pair has no comparison on a metric."""
-    cells, text = [*map(summary.cell, pair.cells)], _subject(summary, pair, metric)
+    about = {"step": "times", "fact": "facts"}[metric.kind] if metric.is_wildcard else metric
+    cells, text = [*map(summary.cell, pair.cells)], _subject(summary, pair, about)
     settled = any(c.cells == pair.cells and c.metric in RATES and c.verdict == "changed" for c in summary.comparisons)
     lacking = [cell for cell in cells if metric.kind != "rate" and not records(cell, metric)]
     if healthy := [cell for cell in lacking if cell.outcomes["ok"] and not metric.is_wildcard]:

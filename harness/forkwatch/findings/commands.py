@@ -1,7 +1,8 @@
 """Writes the command that measures a cell, or a pair of cells, again."""
 
+import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
@@ -9,6 +10,8 @@ from forkwatch.model.axes import ENV, LOCK, PACKAGE, PYTHON, REMEDY, START_METHO
 from forkwatch.model.masks import MASK, variable_for
 from forkwatch.model.records import ACTIVE, Cell
 from forkwatch.model.sources import Source
+
+_REMINDER = re.compile(r"  # first set ([\w, ]+) \(too private to store\)$")
 
 
 def again(*cells: Cell, command: str = "run", more: Sequence[str] = ()) -> str:
@@ -24,7 +27,7 @@ def again(*cells: Cell, command: str = "run", more: Sequence[str] = ()) -> str:
             words += ["--env", f"{name}={value}"]
     if first.as_of and all(cell.as_of == first.as_of for cell in cells):
         words += ["--as-of", first.as_of]
-    for lock in dict.fromkeys(cell.paths.get(LOCK) or _path(cell, cell.replayed) for cell in cells if cell.replayed):
+    for lock in dict.fromkeys(filter(None, map(_lock_of, cells))):
         words += ["--lock", lock]
     for option, names in (("--extra", first.extras), ("--group", first.groups)):
         if names:
@@ -38,9 +41,34 @@ def again(*cells: Cell, command: str = "run", more: Sequence[str] = ()) -> str:
     if first.args:
         words += ["--", *first.args]
     needed = dict.fromkeys(variable_for(mask) for word in words for mask in MASK.finditer(word))
-    return " ".join(map(_quoted, words)) + (
-        f"  # first set {', '.join(needed)} (too private to store)" if needed else ""
-    )
+    return " ".join(map(_quoted, words)) + _reminder([*needed])
+
+
+def _reminder(variables: list[str]) -> str:
+    return f"  # first set {', '.join(variables)} (too private to store)" if variables else ""
+
+
+def with_folders(command: str, folders: Mapping[str, str]) -> str:
+    """Returns a command with real folders in place of their variables. `folders` has each one under its mask."""
+    if not (reminder := _REMINDER.search(command)):
+        return command
+    known = {variable_for(match): folder for mask, folder in folders.items() if (match := MASK.fullmatch(mask))}
+    command = command[: reminder.start()]
+    for variable, folder in known.items():
+        command = command.replace(f'"${variable}"', shlex.quote(folder))
+    return command + _reminder([name for name in reminder[1].split(", ") if name not in known])
+
+
+def narrow_command(good: Cell, bad: Cell) -> str | None:
+    """Returns the command that finds the package to blame, if the cells differ by the locks that were given."""
+    locks = [_lock_of(cell) for cell in (good, bad)]
+    if not all(locks) or locks[0] == locks[1] or good.command:
+        return None
+    return again(msgspec.structs.replace(bad, replayed=None), command="narrow", more=locks)
+
+
+def _lock_of(cell: Cell) -> str:
+    return (cell.paths.get(LOCK) or _path(cell, cell.replayed)) if cell.replayed else ""
 
 
 def search_command(cell: Cell, package: str, ends: Sequence[str], repository: str, metric: str) -> str:

@@ -135,7 +135,8 @@ def compare_runs(first: Run, second: Run, blocks: Sequence[Block]) -> Summary:
         right = [side for side in right if not any(side is twin[1] for twin in twins)]
     if not matches:
         raise BadInput(
-            "these runs have no measured configuration in common. `forkwatch compare` needs the same scenario in both."
+            f"the runs {first.header.run} and {second.header.run} have no measured configuration in common. "
+            "`forkwatch compare` needs the same scenario in both."
         )
     gaps = [
         about_records("skipped", f"{s.cell.label} was measured only in {s.run.header.run}") for s in (*left, *right)

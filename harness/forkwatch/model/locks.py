@@ -56,3 +56,8 @@ def mixture_words(label: str) -> str:
     if label.startswith(WITH_NEW):
         return f"+ the bad lock's {label.removeprefix(WITH_NEW)}"
     return _MIXTURES.get(label, label)
+
+
+def mixture_order(label: str) -> tuple[int, str]:
+    """Returns a key that sorts mixtures from the good lock to the bad."""
+    return (GOOD, WITH_ADDED, WITH_NEW, WITHOUT_REMOVED).index(WITH_NEW if label.startswith(WITH_NEW) else label), label

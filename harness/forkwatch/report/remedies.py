@@ -21,7 +21,7 @@ def cures(summary: Summary) -> str:
 
 def remedy_lines(summary: Summary) -> list[str]:
     """Returns a line for each remedy, the cheapest that works first and with the way to apply it."""
-    lines = [f"Untouched, the script hangs in {phrases.rate_text(summary.remedies[0].untouched)}."]
+    lines = [f"Run again beside them, the untouched script hung in {phrases.rate_text(summary.remedies[0].untouched)}."]
     for remedy in sorted(summary.remedies, key=lambda each: (_ORDER.index(each.verdict), each.seconds or 0)):
         poison = {True: "poisons fork", False: "does not poison fork", None: ""}[remedy.poisons_fork]
         facts = [f"hangs {phrases.rate_text(remedy.hang_rate)}", _cost(remedy), poison]

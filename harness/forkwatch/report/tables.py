@@ -5,7 +5,7 @@ from collections.abc import Collection
 import pandas as pd
 
 from forkwatch.model.axes import LOCK, REMEDY, Axis, axis_value, is_ordered, shortened
-from forkwatch.model.locks import MIXING, mixture_words
+from forkwatch.model.locks import MIXING, mixture_order, mixture_words
 from forkwatch.model.metrics import ERROR, PROBE, TOTAL, Metric
 from forkwatch.model.summary import CellResult, Summary
 from forkwatch.model.versions import version_order
@@ -58,7 +58,9 @@ def block_tables(summary: Summary) -> list[tuple[str, pd.DataFrame]]:
         axes = phrases.varying_axes(cells)
         # A search adds its cells in any order.
         cells.sort(key=lambda cell: [version_order(value) for axis, value in cell.at.items() if is_ordered(axis)])
-        if searched := summary.searched:
+        if cells[0].purpose == MIXING:
+            cells.sort(key=lambda cell: mixture_order(cell.at[LOCK]))
+        elif searched := summary.searched:
             row = {value: position for position, value in enumerate(searched.releases)}
             cells.sort(key=lambda cell: row.get(cell.at.get(searched.package or "", ""), len(row)))
         versions = [cell.packages | cell.at for cell in cells if cell.lock] or [cells[0].at]

@@ -1,12 +1,13 @@
 """The answer, the findings, and then a compact table, for a terminal or a log."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from rich.console import Console
 from rich.text import Text
 
-from forkwatch.findings.commands import again
-from forkwatch.model.metrics import FORKS, Metric
+from forkwatch.findings.commands import again, narrow_command, with_folders
+from forkwatch.model.axes import LOCK
+from forkwatch.model.metrics import FORKS, HANG_RATE, Metric
 from forkwatch.model.summary import CellResult, Finding, Summary, Symptom
 from forkwatch.model.words import plural
 from forkwatch.model.wrapping import WIDTH, fit
@@ -37,6 +38,7 @@ class Printer:
         self._shown: set[tuple[tuple[str, str], str]] = set()
         self._explained: set[str] = set()
         self._lines = 0
+        self.folders: Mapping[str, str] = {}  # by their masks. Only the run that masked them knows them.
 
     def check_pipe(self) -> None:
         if self._console.quiet:
@@ -44,7 +46,7 @@ class Printer:
 
     def line(self, text: str = "", label: str = "", style: str = "") -> None:
         label = fit(phrases.visible(label))
-        whole = Text(fit("  ".join(filter(None, [label, phrases.visible(text)]))))
+        whole = Text(fit("  ".join(filter(None, [label, phrases.visible(with_folders(text, self.folders))]))))
         whole.stylize(style, 0, len(label))
         self._print(whole)
 
@@ -70,7 +72,7 @@ class Printer:
             others = [f"{f.kind.capitalize()}: {phrases.measured(summary, f)}{_standing(f)}." for f in rest]
             suffering = after if first.symptoms and first.symptoms[0] in after.hangs else before
             remedies = _remedy_command(summary, suffering, first.symptoms[0]) if first.symptoms else []
-            for text in (*details, *others, command, *remedies):
+            for text in (*details, *others, command, *_narrow_command(summary, first), *remedies):
                 self.line(f"  {text}")
             self.line()
 
@@ -98,6 +100,10 @@ class Printer:
         if summary.remedies:
             self.line("", cures(summary), "bold")
         self.line("", summary.headline, "bold")
+        searched = summary.searched
+        if searched and searched.metric not in (None, HANG_RATE) and any(cell.hangs for cell in summary.cells):
+            followed = phrases.metric_name(str(searched.metric))
+            self.line(f"The search followed {followed}, but met hangs too. To follow those, give --metric hang_rate.")
 
     def _remedies(self, summary: Summary) -> None:
         self.line("", "REMEDIES", "bold cyan")
@@ -130,7 +136,7 @@ class Printer:
                     about = f"{count}, {symptom.kind}, signature {symptom.signature}{' (new)' if symptom.new else ''}"
                     title = symptom.title if symptom.kind not in ("error", "crash") else ""
                     self.line(f"{cell.label} · {title or about}", label.upper(), "bold red")
-                    count_line = [f"Hung: {about}."] if title else []
+                    count_line = [f"Hung{' at first' if summary.remedies else ''}: {about}."] if title else []
                     for text in (
                         *symptom.explanation.splitlines(),
                         *count_line,
@@ -186,6 +192,13 @@ def _side_by_side(columns: list[list[str]], keys: int) -> Iterator[str]:
 
 def _standing(finding: Finding) -> str:
     return f" [{text}]" if (text := phrases.standing(finding)) else ""
+
+
+def _narrow_command(summary: Summary, finding: Finding) -> list[str]:
+    if finding.axis != LOCK or finding.kind != "regression" or summary.searched or summary.night:
+        return []
+    command = narrow_command(*map(summary.cell, finding.cells))
+    return [f"To find the package: {command}"] if command else []
 
 
 def _remedy_command(summary: Summary, cell: CellResult, symptom: Symptom) -> list[str]:

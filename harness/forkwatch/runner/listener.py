@@ -1,5 +1,6 @@
 """The callbacks through which a run reports its progress. The base class ignores them all."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from forkwatch.model.records import Cell, Pair
@@ -19,6 +20,9 @@ class Progress(NamedTuple):
 class Listener:
     def note(self, text: str) -> None:
         pass
+
+    def folders_masked(self, folders: Mapping[str, str]) -> None:
+        """Called once, with the folder behind each mask. The mapping grows as the run goes on."""
 
     def planned(self, cells: list[Cell], pairs: list[Pair], to_build: int, download: int) -> None:
         pass

@@ -45,6 +45,7 @@ def open_session(kind: str, blocks: Sequence[Block], options: Options, request: 
         exits.enter_context(stop_on_signal_or_budget(limits, cache))
         sandbox = exits.enter_context(Sandbox())
         exits.callback(recorder.close)
+        options.listener.folders_masked(recorder.scrubber.folders)
         if sandbox.refusal:
             options.listener.note(
                 f"Namespaces are not in use ({sandbox.refusal}). Trials share this machine's network and "

@@ -6,7 +6,7 @@ import msgspec
 
 from forkwatch.model.errors import BadInput
 from forkwatch.model.ledger import Question
-from forkwatch.model.metrics import HANG_RATE, Metric
+from forkwatch.model.metrics import Metric
 from forkwatch.model.planning import Block, Job
 from forkwatch.model.sources import Source
 from forkwatch.model.summary import SearchRecord, Summary
@@ -56,10 +56,6 @@ def conclude_search(
     for why in dict.fromkeys(stepped_over.values()):
         labels = [label for label, other in stepped_over.items() if other == why]
         summary.warnings.append(f"stepped over {', '.join(labels)}, because {why[:300]}")
-    if objective.chosen and str(objective.chosen) != HANG_RATE and any(cell.hangs for cell in summary.cells):
-        summary.warnings.append(
-            f"this search followed {objective.chosen}, and met hangs too. To follow those, give --metric hang_rate"
-        )
     missable = max((search.missable for search in blame.searches), key=len, default=[])
     if missable and not blame.undecided:
         noun = "commit" if record.releases and Source.parse(record.releases[0]).kind == "commit" else "release"

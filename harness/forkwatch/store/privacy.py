@@ -70,6 +70,7 @@ class Scrubber:
         self._masks: dict[str, str] = {}
         self._numbered: dict[str, str] = {}
         self._lock = threading.Lock()
+        self.folders: dict[str, str] = {}  # what each mask of a folder stands for. This is never stored.
         given = list(given)
         named = [*((name, value) for name, value in inherited.items() if len(value) >= 4), *given]
         secrets = [(name, value) for name, value in named if looks_secret(name, value)]
@@ -152,12 +153,20 @@ class Scrubber:
             text = re.sub(rf"(?<![\w/.]){re.escape(self._folder)}(?=/|$)", ".", text)
         text = self._short.get(text) or self._without_secrets(text, self._numbered_mask)
         if text.startswith("/") and " " in (folder := os.path.dirname(text)) and os.path.isdir(folder):
-            return f"<dir-{_digest(folder + '/')}>/{os.path.basename(text)}"
+            return self._masked_folder(folder + "/") + os.path.basename(text)
         text = self._spaced.sub(lambda match: f"/{_digest(match[0])}", text)
         text = _URL.sub(lambda url: url[0] if _LOOPBACK_URL.fullmatch(url[0]) else f"<url-{_digest(url[0])}>", text)
         for folders in (_QUOTED_PATH, _PATH):
-            text = folders.sub(lambda it: it[0] if _SYSTEM_FOLDER.match(it[0]) else f"<dir-{_digest(it[0])}>/", text)
+            text = folders.sub(lambda it: it[0] if _SYSTEM_FOLDER.match(it[0]) else self._masked_folder(it[0]), text)
         return text
+
+    def _masked_folder(self, folder: str) -> str:
+        mask = f"<dir-{_digest(folder)}>"
+        for name, identity in _identities().items():
+            folder = folder.replace(identity, name)
+        if os.path.isdir(folder):  # one with a secret in its name is not, and stays hidden
+            self.folders[mask] = folder.removesuffix("/")
+        return f"{mask}/"
 
     def _numbered_mask(self, secret: str) -> str:
         # A digest would let a reader of the store test guesses.

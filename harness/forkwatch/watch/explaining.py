@@ -41,8 +41,8 @@ def explain(watched: Watched, occasion: Occasion, until: float, *, gently: bool)
     if test or has_other_nodes:
         caveat = "if it passes alone, give the whole suite" if test else "change it to start every rank on one machine"
     lead = f"To measure how often it hangs ({caveat}):"
-    if occasion.name == "silence" and progress:
-        notes.append("If its output is only held in a buffer, set PYTHONUNBUFFERED=1.")
+    if occasion.name == "silence" and _may_hold_output(account):
+        notes.append("It may be healthy, with its output held in a buffer. To rule that out, set PYTHONUNBUFFERED=1.")
     account.explanation = "\n".join([account.explanation, *notes])
     account.snapshot.output = ""  # accounts get pasted into trackers
     document = as_document(account, progress, watched.job.pid) | {"occasion": occasion.name, "again": command}
@@ -52,6 +52,11 @@ def explain(watched: Watched, occasion: Occasion, until: float, *, gently: bool)
         json=msgspec.json.format(msgspec.json.encode(document), indent=1).decode() + "\n",
         has_other_nodes=has_other_nodes,
     )
+
+
+def _may_hold_output(account: Account) -> bool:
+    is_python = any(process.python for process in account.snapshot.processes)
+    return is_python and not account.diagnosis and not os.environ.get("PYTHONUNBUFFERED")
 
 
 def _notes_on_tests(occasion: Occasion, running: list[OpenTest]) -> list[str]:

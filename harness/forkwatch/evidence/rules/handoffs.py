@@ -135,7 +135,7 @@ def waits_for_its_own_service(case: Case) -> Match | None:
                     break  # a worker process, which serves only its own task
                 return match(
                     "waits_for_its_own_service",
-                    f"{server} waits for a result that only it could deliver",
+                    f"{server} waits for work that is queued behind it",
                     (waiter.place,),
                     [("no other thread of the process can move", None)],
                     "the awaited work is queued behind the very call that waits for it",
