@@ -123,7 +123,7 @@ class Blamer:
                 )
                 if boundary.between:
                     shown = ", ".join(boundary.between[:20]) + "…" * (len(boundary.between) > 20)
-                    finding.notes.append(f"It may have come in with {shown}, which the search stepped over.")
+                    finding.notes.append(f"It may have come in with {shown}, which could not be measured.")
                 self.blame.findings.append(finding)
             elif verdicts == ["same"]:
                 self._blame_a_dependency(axis, boundary, step)
