@@ -51,6 +51,7 @@ def _timed(command: list[str], folder: Path) -> float:
     """Returns the wall time of a command, whose output goes to a pipe as it does in CI."""
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     variables["GLOO_SOCKET_IFNAME"] = "lo"
+    variables["PYTHONHASHSEED"] = "0"  # joblib takes some tests' order from a set, and both arms must run the same half
     began = time.monotonic()
     subprocess.run(command, cwd=folder, env=variables, capture_output=True, timeout=1800, check=True)
     return time.monotonic() - began
@@ -109,7 +110,9 @@ def suite() -> None:
 
 def training() -> None:
     python = _python_with("3.9", "torch==1.12.1", "numpy", as_of="2022-11-02")
-    _compare([python, "-m", "torch.distributed.run", "--nproc_per_node=2", "train.py"], _WATCH, {"train": _TRAINING})
+    # By default torchrun looks at its workers every 5 s, which would round each time up to the next look.
+    torchrun = [python, "-m", "torch.distributed.run", "--nproc_per_node=2", "--monitor_interval=0.05"]
+    _compare([*torchrun, "train.py"], _WATCH, {"train": _TRAINING})
 
 
 def _peak_megabytes(command: list[str]) -> tuple[float, float]:
