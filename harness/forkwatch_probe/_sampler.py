@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 IMPORT = "<import>"  # the file of a made-up frame, whose function is the module that is being imported
 _INTERVAL = 0.001
+_OVERDUE = 3 * _INTERVAL
 _JUST_BEGUN = 8  # bytes into a function's code
 _MOST_STACKS = 5000
 
@@ -42,7 +43,11 @@ class Sampler:
 
     def __init__(self, step: str) -> None:
         self._step, self._pid, self._ident = step, os.getpid(), _thread.get_ident()
-        self._wait_channel = os.path.realpath("/proc/thread-self") + "/wchan"
+        try:
+            # Kept open, because each system call of the sampler gives the GIL away and lets the thread move on.
+            self._wait_channel = os.open("/proc/thread-self/wchan", os.O_RDONLY)
+        except OSError:
+            self._wait_channel = -1
         self._seconds: dict[tuple[Stack, bool], float] = {}
         self._latest = (_stack(sys._getframe()), False)
         self._running, self._ended = True, _thread.allocate_lock()
@@ -54,27 +59,32 @@ class Sampler:
 
     def _is_asleep(self) -> bool:
         try:
-            with open(self._wait_channel, "rb", buffering=0) as file:
-                return b"nanosleep" in file.read()
+            return b"nanosleep" in os.pread(self._wait_channel, 128, 0)
         except OSError:
             return False
 
-    def _account(self) -> None:
-        now = time.perf_counter()
-        self._seconds[self._latest] = self._seconds.get(self._latest, 0.0) + now - self._since
-        self._since = now
+    def _is_overdue(self) -> bool:
+        return time.perf_counter() - self._since > _OVERDUE
+
+    def _take_sample(self) -> None:
+        """Put the time since the last sample on the stack as it is now."""
+        now, frame = time.perf_counter(), sys._current_frames().get(self._ident)
+        elapsed, self._since = now - self._since, now
+        # After a long C call that kept the GIL, a function that has only just begun did not spend that time.
+        if frame and frame.f_lasti <= _JUST_BEGUN and elapsed > _OVERDUE:
+            frame = frame.f_back
+        stack, frame = _stack(frame), None
+        self._latest = (stack, not self._is_overdue() and self._is_asleep())
+        self._seconds[self._latest] = self._seconds.get(self._latest, 0.0) + elapsed
 
     def _sample(self) -> None:
         try:
             time.sleep(_INTERVAL)
             while self._running:
-                frame = sys._current_frames().get(self._ident)
-                # After a long C call that kept the GIL, a function that has only just begun did not spend that time.
-                if frame and frame.f_lasti <= _JUST_BEGUN and time.perf_counter() - self._since > 3 * _INTERVAL:
-                    frame = frame.f_back
-                self._latest, frame = (_stack(frame), self._is_asleep()), None
-                self._account()
-                time.sleep(_INTERVAL)
+                self._take_sample()
+                # If a long C call ran during the sample, its caller is on the stack only while we keep the GIL.
+                if not self._is_overdue():
+                    time.sleep(_INTERVAL)
         finally:
             self._ended.release()
 
@@ -84,6 +94,10 @@ class Sampler:
         self._running, end = False, time.perf_counter()
         self._ended.acquire(timeout=5)
         sys.setswitchinterval(self._switch_interval)
+        try:
+            os.close(self._wait_channel)
+        except OSError:
+            pass
         self._seconds[self._latest] = self._seconds.get(self._latest, 0.0) + max(0.0, end - self._since)
         frames: dict[tuple[str, int, str], int] = {}
         samples = [
