@@ -77,6 +77,14 @@ def test_each_mechanism_gets_its_cause_and_a_cycle_only_where_no_edge_is_guessed
     assert len({account["signature"] for account in accounts.values()}) >= len(accounts) - 1  # one fault, two waits
 
 
+def test_missing_end_markers_are_one_hang_whichever_consumer_holds_the_queues_lock(forkwatch):
+    names = ["joins_the_only_consumer", "joins_the_reading_consumer", "joins_a_queued_consumer"]
+    accounts = as_trials(forkwatch, names)
+    expected = ("waiting_for_each_other", "send child what it expects", True)
+    assert {name: verdict(accounts[name], expected[1]) for name in names} == dict.fromkeys(names, expected)
+    assert len({account["signature"] for account in accounts.values()}) == 1
+
+
 def test_a_healthy_wait_gets_no_cause_and_no_cycle(forkwatch):
     accounts = as_trials(forkwatch, HEALTHY)
     assert {name: verdict(accounts[name]) for name in HEALTHY} == dict.fromkeys(HEALTHY, (None, "", False))

@@ -314,6 +314,34 @@ def healthy_slow_reader():
     writer.join()
 
 
+def consume(items, delay):
+    time.sleep(delay)
+    while items.get() is not None:
+        pass
+
+
+def no_end_markers(*delays):
+    """The consumer with the shortest delay gets the queue's lock, and the first one is the one that is joined."""
+    context = mp.get_context("fork")
+    items = context.Queue()
+    consumers = [context.Process(target=consume, args=(items, delay)) for delay in delays]
+    for consumer in consumers:
+        consumer.start()
+    consumers[0].join()
+
+
+def joins_the_only_consumer():
+    no_end_markers(0)
+
+
+def joins_the_reading_consumer():
+    no_end_markers(0, 0.3, 0.3)
+
+
+def joins_a_queued_consumer():
+    no_end_markers(0.3, 0, 0.3)
+
+
 def healthy_last_thread():
     threading.Thread(target=lambda: time.sleep(600)).start()
 
@@ -321,6 +349,12 @@ def healthy_last_thread():
 def healthy_alarm():
     signal.alarm(600)
     threading.Event().wait()
+
+
+def healthy_until_signalled():
+    requests = queue.Queue()
+    signal.signal(signal.SIGUSR1, lambda *_: requests.put("reload"))
+    requests.get()
 
 
 def healthy_after_a_pool():

@@ -61,6 +61,7 @@ def read_processes(root: int, options: CaptureOptions, snapshot: Snapshot) -> No
             python=procfs.is_python(entry.pid),
             forked=entry.forked,
             alarm=procfs.catches(entry.pid, signal.SIGALRM),
+            user_signal=procfs.catches(entry.pid, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP),
             age=round(uptime - entry.born, 2),
             exit=os.waitstatus_to_exitcode(entry.exit_status) if entry.state == "Z" else None,
             channels=read_channels(entry.pid, sockets),

@@ -131,10 +131,10 @@ def bytes_written(pid: int) -> int:
     return int(read(f"/proc/{pid}/io").partition("wchar: ")[2].partition("\n")[0] or 0)
 
 
-def catches(pid: int, signal: int) -> bool:
-    """Returns whether a process has a handler for a signal."""
+def catches(pid: int, *signals: int) -> bool:
+    """Returns whether a process has a handler for any of these signals."""
     mask = read(f"/proc/{pid}/status").partition("SigCgt:\t")[2].partition("\n")[0]
-    return bool(int(mask or "0", 16) >> (signal - 1) & 1)
+    return any(int(mask or "0", 16) >> (signal - 1) & 1 for signal in signals)
 
 
 def is_python(pid: int) -> bool:

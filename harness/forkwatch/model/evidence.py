@@ -80,6 +80,7 @@ class Process(Struct, kw_only=True, omit_defaults=True):
     environment: dict[str, str] = {}
     native: dict[str, int] = {}  # library: threads that it started; read only where no audit has them
     alarm: bool = False  # it has a handler for SIGALRM, which could end any wait
+    user_signal: bool = False  # likewise for SIGUSR1, SIGUSR2 or SIGHUP, which an operator may send
     rank: int | None = None
     world_size: int | None = None
     recorded: list[Recorded] = []

@@ -93,10 +93,10 @@ _HANDOFFS = (
 
 
 def _may_be_called_back(waiter: Waiter) -> bool:
-    """Returns whether an alarm, or a native thread that is awake or watches files, could run Python code."""
+    """Returns whether a signal, or a native thread that is awake or watches files, could run Python code."""
     native = [thread for thread in waiter.process.threads if not thread.frames]
-    is_alarmed = waiter.process.alarm and not waiter.thread.handling
-    return is_alarmed or any(thread.wakeups or thread.syscall != "futex" for thread in native)
+    expects_signal = (waiter.process.alarm or waiter.process.user_signal) and not waiter.thread.handling
+    return expects_signal or any(thread.wakeups or thread.syscall != "futex" for thread in native)
 
 
 def _is_all_still(case: Case, waiter: Waiter) -> bool:

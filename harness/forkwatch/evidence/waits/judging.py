@@ -22,6 +22,7 @@ def _on_thread(tree: Tree, process: Process, thread: Thread, frames: list[Frame]
 
 _MECHANISMS = (
     locks.on_gil,
+    streams.on_turn_at_a_queue,
     locks.on_owned_lock,
     children.on_child,
     children.on_pool,

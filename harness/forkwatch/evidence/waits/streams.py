@@ -2,8 +2,9 @@
 
 from typing import Literal
 
-from forkwatch.evidence.roles import find_frame, is_background, main_thread
+from forkwatch.evidence.roles import QUEUES, find_frame, is_background, main_thread, own_frames
 from forkwatch.evidence.tree import Tree
+from forkwatch.evidence.waits.locks import owner_of
 from forkwatch.evidence.waits.wait import AwaitedThread, Wait, main_threads, other_threads, related_workers
 from forkwatch.model.evidence import Frame, Process, Thread
 
@@ -13,6 +14,19 @@ def _serving_threads(tree: Tree, peer: Process, *, is_socket: bool) -> list[Awai
     main = [] if tree.is_resting(peer) else main_threads([peer])
     others = other_threads(peer, main_thread(peer))
     return main + [each for each in others if is_socket or not (each.thread and is_background(peer, each.thread))]
+
+
+def _is_queued_behind(consumer: Thread | None, reader: Thread) -> bool:
+    """Returns whether a thread waits in a process queue's get() for the lock that the queue's present reader holds."""
+    return bool(consumer and find_frame(consumer.frames[:3], QUEUES, "get") and set(consumer.wants) & set(reader.holds))
+
+
+def on_turn_at_a_queue(tree: Tree, process: Process, thread: Thread, frames: list[Frame]) -> Wait | None:
+    """All consumers of an empty process queue wait for the same thing, whichever of them happens to hold its lock."""
+    owner = owner_of(tree, process, thread)
+    if not owner or not owner.thread or not _is_queued_behind(thread, owner.thread):
+        return None
+    return on_stream(tree, owner.process, owner.thread, own_frames(owner.process, owner.thread))
 
 
 def on_stream(tree: Tree, process: Process, thread: Thread, frames: list[Frame]) -> Wait | None:
@@ -42,6 +56,7 @@ def on_stream(tree: Tree, process: Process, thread: Thread, frames: list[Frame])
     if not others:
         text += ", whose other end only it holds" if ends else ", whose other end is outside this tree"
     awaited = [each for peer in others for each in _serving_threads(tree, peer, is_socket=not pipes)]
+    awaited = [each for each in awaited if not _is_queued_behind(each.thread, thread)]
     if not awaited and any(end is process for end in ends):  # idle workers hold their ends only by inheritance
         awaited = [each for each in other_threads(process, thread) if not is_background(process, each.thread or thread)]
     # A TCP peer may be served by native threads, which have no stacks here.
