@@ -5,11 +5,14 @@ import subprocess
 import sys
 import textwrap
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from forkwatch.model.wrapping import WIDTH, fit
+from forkwatch.report.remedies import remedy_lines
+from forkwatch.store.reading import read_summary
 
 WORDS = st.text("ab-'\" #$\\", min_size=1, max_size=30)
 
@@ -59,3 +62,22 @@ if __name__ == "__main__":
     lines = output.partition("forkserver · ")[2].splitlines()[1:6]
     fixed = forkwatch.script(textwrap.dedent("\n".join(lines)) + source, "fixed.py")
     assert forkwatch.execute([sys.executable, fixed], seconds=30).returncode == 0
+
+
+def test_a_version_may_lose_its_last_zero_and_an_unknown_one_gets_the_stored_releases(forkwatch, committed):
+    assert forkwatch.json("compare", "1.6.5", "1.7")["cells"] == forkwatch.json("compare", "1.6.5", "1.7.0")["cells"]
+    message = forkwatch("compare", "1.6.5", "1.77", status=2).stderr
+    assert "1.6.5, 1.7.0" in message and "other builds" in message and "c3299d2c59" not in message
+
+
+def test_a_report_of_a_store_that_does_not_exist_says_so(forkwatch):
+    assert "nowhere does not exist" in forkwatch("report", "--results=nowhere", "--no-asv", status=0).stderr
+
+
+def test_a_remedy_that_works_but_left_a_hang_says_so(committed):
+    (stored,) = committed.glob("*/*-run-d848")
+    summary = read_summary(stored)
+    assert "not none" not in "\n".join(remedy_lines(summary))
+    remedy = next(each for each in summary.remedies if each.verdict == "works")
+    remedy.hang_rate = msgspec.structs.replace(remedy.hang_rate, count=1)
+    assert "\n".join(remedy_lines(summary)).count("fewer than before but not none") == 1

@@ -35,6 +35,8 @@ _NEED_LINUX = ("matrix", "run", "bisect", "narrow", "nightly", "gate", "watch", 
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized arguments") and self.get_default("rest") is not None:
+            message += ". Put -- before a command, or before a script's own arguments"
         raise BadInput(f"{message}. `{self.prog} --help` shows the usage.")
 
     def parse(self, words: list[str]) -> argparse.Namespace:

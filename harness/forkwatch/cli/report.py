@@ -38,6 +38,8 @@ def main(arguments: argparse.Namespace) -> int:
     gc.disable()  # the whole store is loaded and kept, so each collection would walk it all and free nothing
     scripts = None if arguments.no_asv else _asv_scripts
     history, asv_problem = build_site(arguments.results, arguments.output, scripts, blocks)
+    if not arguments.results.exists():
+        print(f"{arguments.results} does not exist, so the dashboard is empty. Check --results.", file=sys.stderr)
     for problem in history.damaged:
         print(f"Left out: {visible(problem)}", file=sys.stderr)
     for gap in history.gaps:

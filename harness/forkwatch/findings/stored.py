@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
+from packaging.version import Version
 
 from forkwatch.findings.comparisons import compare_pair
 from forkwatch.findings.ledger import about_records, with_ledger
@@ -17,6 +18,7 @@ from forkwatch.model.records import Cell, Pair
 from forkwatch.model.run import Run
 from forkwatch.model.summary import Summary
 from forkwatch.model.versions import same_value, version_order
+from forkwatch.model.words import plural
 from forkwatch.plan.cells import DEFAULT_MARGIN, RUN_ALPHA, known_between, share_alpha
 from forkwatch.plan.questions import questions_of
 
@@ -48,8 +50,8 @@ def _case(cell: Cell, without: Iterable[str]) -> bytes:
 
 def _is_at(cell: Cell, axis: str, version: str) -> bool:
     actual = cell.at[axis]
-    # 1.7 is a release of its own, not any 1.7.x.
-    is_exact = axis == PYTHON or version_order(version)[1].public == version_order(actual)[1].public
+    # 1.7 means the release 1.7.0, not any 1.7.x.
+    is_exact = axis == PYTHON or len({Version(version_order(each)[1].public) for each in (version, actual)}) == 1
     return is_exact and same_value(version, actual)
 
 
@@ -72,6 +74,13 @@ def _most_telling(options: list[_Match]) -> _Match:
     return options[0]
 
 
+def _listed(values: set[str]) -> str:
+    """Lists an axis's releases. Its commits and checkouts, which a search stores by the dozen, are only counted."""
+    releases = sorted((value for value in values if not version_order(value)[0]), key=version_order)
+    others = len(values) - len(releases)
+    return ", ".join([*releases, *([plural(others, "other build")] if others else [])])
+
+
 def compare_versions(runs: Sequence[Run], ends: tuple[str, str], axis: str | None, blocks: Sequence[Block]) -> Summary:
     """Compares two versions in each case, from the newest run that measured both, or else the newest of each."""
     found: dict[tuple[str, bytes], tuple[list[_Side], list[_Side]]] = {}
@@ -89,9 +98,7 @@ def compare_versions(runs: Sequence[Run], ends: tuple[str, str], axis: str | Non
         if options:
             matches.append(_most_telling(options[::-1]))
     if not matches:
-        held = "; ".join(
-            f"{name} {', '.join(sorted(values, key=version_order)[-12:])}" for name, values in stored.items()
-        )
+        held = "; ".join(f"{name} {_listed(values)}" for name, values in stored.items())
         raise BadInput(f"no scenario has stored results for both {ends[0]} and {ends[1]}. Stored: {held or 'nothing'}.")
     if len(axes := sorted({match.axis for match in matches})) > 1:
         raise BadInput(f"{' and '.join(axes)} both have these versions. Say which, as in {axes[0]}=={ends[0]}.")

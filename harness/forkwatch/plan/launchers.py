@@ -1,15 +1,18 @@
 """Works out what runs a scenario's file, and refuses files that only look like Python."""
 
+import ast
 import json
 import os
 import shlex
 import shutil
+import warnings
 from pathlib import Path
 
 from forkwatch.model.errors import BadInput
 
 _OTHER_LANGUAGES = {".sh": "bash", ".bash": "bash", ".sbatch": "bash", ".slurm": "bash", ".zsh": "zsh"}
 _DATA = (".json", ".yaml", ".yml", ".toml", ".txt", ".md", ".ini", ".cfg", ".lock", ".csv")
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 def launcher_for(path: Path, name: str, data: bytes) -> tuple[str, ...] | None:
@@ -22,6 +25,7 @@ def launcher_for(path: Path, name: str, data: bytes) -> tuple[str, ...] | None:
     first_line = data.partition(b"\n")[0].decode("utf-8-sig", "replace")
     has_shebang = first_line.startswith("#!")
     if path.suffix == ".py" or (has_shebang and ("python" in first_line or "uv " in first_line)):
+        _refuse_tests(name, data)
         return None
     if has_shebang:
         return _from_shebang(name, first_line)
@@ -46,6 +50,27 @@ def _refuse_data(path: Path, name: str, data: bytes) -> None:
         )
     if isinstance(document, dict | list) or (path.suffix.lower() in _DATA and not data.startswith(b"#!")):
         raise BadInput(f"{name} holds data, not a program. Give the script to run, and its arguments after --.")
+
+
+def _refuse_tests(name: str, data: bytes) -> None:
+    """Refuses a file that defines tests and calls nothing of its own. As a script it would pass, with no test run."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            body = ast.parse(data).body
+    except (SyntaxError, ValueError, RecursionError):
+        return  # the cell's Python may be newer than ours, and its trials report a true error
+    definitions = [node for node in body if isinstance(node, _DEFINITIONS)]
+    inside = [node for each in definitions if isinstance(each, ast.ClassDef) for node in each.body]
+    functions = [node for node in definitions + inside if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
+    top_level = [node for each in body if each not in definitions for node in ast.walk(each)]
+    used = {node.id for node in top_level if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+    calls = [node.value for node in top_level if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)]
+    is_at_work = calls or "__name__" in used or used & {node.name for node in definitions}
+    if any(node.name.startswith("test_") for node in functions) and not is_at_work:
+        raise BadInput(
+            f"{name} only defines tests, and as a script it would run none of them. "
+            f"Run it with: forkwatch run -- pytest {shlex.quote(name)}"
+        )
 
 
 def _from_shebang(name: str, line: str) -> tuple[str, ...]:

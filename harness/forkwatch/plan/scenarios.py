@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,8 @@ def find_scenario(text: str, base: Path) -> Scenario:
         return read_script(BUILT_IN / f"{text}.py", text)
     if os.path.isfile(path):
         return read_script(path.absolute(), shown_path(os.path.abspath(path)))
+    if ".py::" in text:
+        raise BadInput(f"{text} is a test, not a script. Run it with: forkwatch run -- pytest {shlex.quote(text)}")
     if "/" in text or text.endswith((".py", ".sh", ".ipynb")):
         problem = "is a folder" if os.path.isdir(path) else "does not exist"
         raise BadInput(f"the script {text} {problem}. Check the path; `forkwatch list` shows the built-in scenarios.")

@@ -24,7 +24,8 @@ def remedy_lines(summary: Summary) -> list[str]:
     lines = [f"Run again beside them, the untouched script hung in {phrases.rate_text(summary.remedies[0].untouched)}."]
     for remedy in sorted(summary.remedies, key=lambda each: (_ORDER.index(each.verdict), each.seconds or 0)):
         poison = {True: "poisons fork", False: "does not poison fork", None: ""}[remedy.poisons_fork]
-        facts = [f"hangs {phrases.rate_text(remedy.hang_rate)}", _cost(remedy), poison]
+        rarer = "fewer than before but not none" if remedy.verdict == "works" and remedy.hang_rate.count else ""
+        facts = [f"hangs {phrases.rate_text(remedy.hang_rate)}", rarer, _cost(remedy), poison]
         lines.append(f"{remedy.verdict:9}  {remedy.name} · {', '.join(filter(None, facts))}")
         more = remedy.how if remedy.verdict == "works" else remedy.reason
         lines += [f"    {line}" for line in more.splitlines()]
