@@ -9,7 +9,8 @@ from typing import NamedTuple
 from forkwatch.report.asv.series import Series
 from forkwatch.store.git import run_git
 
-# asv lists only regressions that last to the end of a branch, so a second branch ends at the latest one.
+# asv lists only regressions that last to the end of a branch, so a second branch ends at the latest one. A rise in a
+# rate comes first, or any later slowdown would take a hang that has since been mended off the list.
 BRANCHES = ("main", "latest-regression")
 
 
@@ -50,7 +51,7 @@ def write_repository(repository: Path, series: Series | None) -> dict[str, Commi
         script += f"commit refs/heads/{BRANCHES[0]}\nmark :{number}\n"
         script += f"committer forkwatch <> {time} +0000\ndata {len(version)}\n{version}\n"
         script += f"reset refs/tags/{version}\nfrom :{number}\n\n"
-    regressions = series.regressions if series else ()
+    regressions = (series.rate_regressions or series.regressions) if series else ()
     latest = max((number for number, version in enumerate(times, 1) if version in regressions), default=len(times))
     _git(repository, "fast-import", "--quiet", script=f"{script}reset refs/heads/{BRANCHES[1]}\nfrom :{latest}\n\n")
     hashes = _git(repository, "rev-list", "--reverse", f"refs/heads/{BRANCHES[0]}").split()

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from forkwatch.model.axes import LOCK, REMEDY, TONIGHT
 from forkwatch.model.cases import case_name, pinned_versions
+from forkwatch.model.metrics import FAILURE_RATE, HANG_RATE
 from forkwatch.model.records import Machine
 from forkwatch.model.summary import CellResult
 from forkwatch.model.versions import python_minor, version_order
@@ -32,6 +33,7 @@ class Series:
     machine: Machine
     cells: dict[Point, CellResult] = field(default_factory=dict)
     regressions: set[str] = field(default_factory=set)
+    rate_regressions: set[str] = field(default_factory=set)  # those of them in which a hang or failure rate rose
     days: dict[str, str] = field(default_factory=dict)  # of each release that has one
     newest: str = ""
 
@@ -83,7 +85,10 @@ def choose_series(entries: list[Entry], preferred_machine: str) -> dict[str, Ser
                         series.days[point.version] = day
         for finding in entry.summary.findings:
             if finding.kind == "regression" and not finding.drift and (finding.axis, machine.name) in found:
-                found[finding.axis, machine.name].regressions.add(finding.after)
+                series = found[finding.axis, machine.name]
+                series.regressions.add(finding.after)
+                if finding.metric in (HANG_RATE, FAILURE_RATE):
+                    series.rate_regressions.add(finding.after)
     for key, series in found.items():
         series.cells = _comparable(series.axis, sightings[key])
     ranked = sorted(found.values(), key=lambda series: (series.machine.name == preferred_machine, series.newest))
