@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from forkwatch.model.axes import LOCK, REMEDY, TONIGHT
 from forkwatch.model.cases import case_name, pinned_versions
-from forkwatch.model.metrics import FAILURE_RATE, HANG_RATE
+from forkwatch.model.metrics import RATES
 from forkwatch.model.records import Machine
 from forkwatch.model.summary import CellResult
 from forkwatch.model.versions import python_minor, version_order
@@ -87,7 +87,7 @@ def choose_series(entries: list[Entry], preferred_machine: str) -> dict[str, Ser
             if finding.kind == "regression" and not finding.drift and (finding.axis, machine.name) in found:
                 series = found[finding.axis, machine.name]
                 series.regressions.add(finding.after)
-                if finding.metric in (HANG_RATE, FAILURE_RATE):
+                if finding.metric in RATES:
                     series.rate_regressions.add(finding.after)
     for key, series in found.items():
         series.cells = _comparable(series.axis, sightings[key])
