@@ -12,7 +12,7 @@ from forkwatch.model.records import Trial, test_digest
 from forkwatch.model.run import Run
 from forkwatch.model.summary import CellResult, Fact, Rate, Symptom, TestResult, Timing
 from forkwatch.stats.intervals import exact_interval
-from forkwatch.stats.latency import quantile
+from forkwatch.stats.latency import FEWEST_SAMPLES, quantile
 
 _MOST_VALUES = 10
 
@@ -45,9 +45,20 @@ def times_of(trials: Sequence[Trial], step: str, *, alone: bool) -> list[float]:
 def timing_of(trials: Sequence[Trial], step: str) -> Timing | None:
     """Returns a step's percentiles, from the trials that ran alone if there are three, or else from all."""
     solo, every = times_of(trials, step, alone=True), times_of(trials, step, alone=False)
-    alone = len(solo) >= min(3, len(every))
-    if not (times := sorted(solo if alone else every)):
-        return None
+    alone = len(solo) >= min(FEWEST_SAMPLES, len(every))
+    return _timing(solo if alone else every, alone) if every else None
+
+
+def timings_of(first: Sequence[Trial], second: Sequence[Trial], step: str) -> tuple[Timing | None, Timing | None]:
+    """Returns two interleaved arms' percentiles, from the trials that a verdict on them uses if there are enough."""
+    before, after = (times_of(arm, step, alone=True) for arm in (first, second))
+    if (size := min(len(before), len(after))) < FEWEST_SAMPLES:
+        return timing_of(first, step), timing_of(second, step)
+    return _timing(before[:size], alone=True), _timing(after[:size], alone=True)
+
+
+def _timing(times: list[float], alone: bool) -> Timing:
+    times = sorted(times)
     median, p90, p10, p25, p75 = (round(quantile(times, share), 7) for share in (0.5, 0.9, 0.1, 0.25, 0.75))
     return Timing(median, p90, p10, p25, p75, len(times), alone)
 

@@ -3,7 +3,7 @@
 from statistics import fmean
 
 from forkwatch.findings import rules
-from forkwatch.findings.cells import rate_of, times_of, timing_of
+from forkwatch.findings.cells import rate_of, times_of, timing_of, timings_of
 from forkwatch.findings.facts import compare_facts
 from forkwatch.model.masks import hides_a_value
 from forkwatch.model.metrics import Metric
@@ -71,12 +71,15 @@ def _compare_rate(pair: Pair, metric: str, first: rules.Trials, second: rules.Tr
 
 
 def _compare_step(pair: Pair, step: str, first: rules.Trials, second: rules.Trials, interleaved: bool) -> Comparison:
+    before, after = (
+        timings_of(first, second, step) if interleaved else (timing_of(arm, step) for arm in (first, second))
+    )
     comparison = Comparison(
         cells=pair.cells,
         axis=pair.axis,
         metric=str(Metric("step", step)),
         verdict=rules.step_verdict(pair, step, first, second, final=True) if interleaved else "undecided",
-        arms=(Arm(timing=timing_of(first, step)), Arm(timing=timing_of(second, step))),
+        arms=(Arm(timing=before), Arm(timing=after)),
         margin=round(RATIO - 1, 3),
         alpha=rules.alpha_for(pair, Metric("step", step), len(rules.judged_steps(pair, first, second))),
     )

@@ -36,6 +36,7 @@ def is_drift(run: Run, ends: Pair, comparison: Comparison) -> bool:
     if (metric := Metric.parse(comparison.metric)).kind != "step" or not comparison.alpha:
         return False
     first, last = (times_of(run.counted(cell), metric.name, alone=True) for cell in ends.cells)
+    first, last = first[: len(last)], last[: len(first)]
     expected = [seconds * math.prod(map(_ratio, steps)) for seconds in first]
     same_direction = (median(last) > median(expected)) == (median(last) > median(first))
     return same_direction and judge_times(expected, last, comparison.alpha) == "changed"

@@ -13,6 +13,7 @@ RATIO = 1.2
 FLOOR = 0.005
 # The sample size at each interim look, with the share of alpha that the look spends.
 LOOKS = {6: 0.25, 10: 0.25, 20: 0.25}
+FEWEST_SAMPLES = 3
 MOST_SAMPLES = max(LOOKS)
 _FINAL_SHARE = 1 - sum(LOOKS.values())
 
@@ -46,7 +47,8 @@ def _judge_once(before: Sequence[float], after: Sequence[float], alpha: float) -
 def judge_times(before: Sequence[float], after: Sequence[float], alpha: float, *, final: bool = True) -> Verdict:
     """Returns the verdict of the first interim look that decides.
 
-    Once trials have ended (`final`), a last look uses every sample and the remaining alpha.
+    Once trials have ended (`final`), a last look spends the remaining alpha. Every look takes as many samples from
+    each side: a side that went on alone may have met a faster or slower machine.
     """
     size = min(len(before), len(after))
     for look, share in LOOKS.items():
@@ -54,8 +56,8 @@ def judge_times(before: Sequence[float], after: Sequence[float], alpha: float, *
             verdict = _judge_once(before[:look], after[:look], alpha * share)
             if verdict != "undecided":
                 return verdict
-    if final and size >= 3:
-        return _judge_once(before, after, alpha * _FINAL_SHARE)
+    if final and size >= FEWEST_SAMPLES:
+        return _judge_once(before[:size], after[:size], alpha * _FINAL_SHARE)
     return "undecided"
 
 
