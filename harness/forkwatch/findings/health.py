@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from forkwatch.model.axes import is_ordered
 from forkwatch.model.ledger import Answer, Question, Result
-from forkwatch.model.metrics import FAILURE_RATE, HANG_RATE, Metric
+from forkwatch.model.metrics import FAILURE_RATE, HANG_RATE, RATES, Metric
 from forkwatch.model.run import Run
 from forkwatch.model.summary import CellResult, Summary
 from forkwatch.model.words import plural
@@ -93,7 +93,7 @@ def _what_went_wrong(cell: CellResult, metric: str) -> str | None:
 
 def answer_health(run: Run, summary: Summary, question: Question) -> Iterator[Answer]:
     cell = summary.cell(question.cells[0])
-    wrong = {metric: text for metric in (HANG_RATE, FAILURE_RATE) if (text := _what_went_wrong(cell, metric))}
+    wrong = {metric: text for metric in RATES if (text := _what_went_wrong(cell, metric))}
     for metric, text in wrong.items():
         result: Result = "unhealthy" if question.required else "tolerated"
         if is_expected(run, summary, cell, metric):

@@ -51,8 +51,12 @@ def _case(cell: Cell, without: Iterable[str]) -> bytes:
 def _is_at(cell: Cell, axis: str, version: str) -> bool:
     actual = cell.at[axis]
     # 1.7 means the release 1.7.0, not any 1.7.x.
-    is_exact = axis == PYTHON or len({Version(version_order(each)[1].public) for each in (version, actual)}) == 1
+    is_exact = axis == PYTHON or _release(version) == _release(actual)
     return is_exact and same_value(version, actual)
+
+
+def _release(version: str) -> Version:
+    return Version(version_order(version)[1].public)
 
 
 def _verdicts(match: _Match) -> set[str]:
