@@ -10,11 +10,13 @@ import pytest
 from driver import wait_until
 from package_index import HANG, OK, Index
 
+from forkwatch.cli import display
 from forkwatch.findings.summary import summarize
 from forkwatch.model.records import Header, Machine, Trial
 from forkwatch.model.run import Run
 from forkwatch.plan.blocks import read_block
 from forkwatch.plan.cells import make_plan
+from forkwatch.runner.listener import Progress
 
 # Comments, so that a release takes up 1 MB and its bytecode nothing.
 PADDING = "".join(f"# {random.Random(line).randbytes(500).hex()}\n" for line in range(1000))
@@ -168,3 +170,37 @@ def test_a_probes_time_always_says_whether_there_was_a_gpu(forkwatch, committed)
         probes = [line for line in lines if "probe time" in line]
         assert probes
         assert all("no GPU" in line for line in probes), form
+
+
+def uneven_arms(first, second):
+    table = {"command": "true", "vary": {"demo": ["1.0", "1.1"]}, "metric": "step:work"}
+    plan = make_plan([read_block("b", table, Path())])
+    run = Run(Header(run="r", kind="run", started="2024-01-01T00:00:00Z", machine=Machine("m", "", 1, 1, "")))
+    run.cells, run.pairs = {job.cell.id: job.cell for job in plan.jobs}, list(plan.pairs)
+    for job, times in zip(plan.jobs, (first, second), strict=True):
+        for n, time in enumerate(times, start=1):
+            run.add(
+                Trial(cell=job.cell.id, number=n, round=n, outcome="ok", seconds=9, steps={"work": time}, alone=True)
+            )
+    return summarize(run)
+
+
+def test_an_arm_that_went_on_alone_on_a_slower_machine_makes_no_finding():
+    scattered = [0.7, 1.3, 1.0, 0.8, 1.2, 0.9, 1.1]
+    summary = uneven_arms(scattered, scattered + [2 + n / 100 for n in range(30)])
+    assert summary.findings == []
+    assert summary.cells[1].steps["work"].trials == 37
+
+
+def test_a_finding_shows_the_times_of_the_rounds_that_both_arms_ran():
+    (finding,) = uneven_arms([1.0] * 7, [1.5] * 7 + [3.0] * 13).findings
+    assert [(arm.timing.median, arm.timing.trials) for arm in finding.arms] == [(1.0, 7), (1.5, 7)]
+
+
+@pytest.mark.parametrize(("stages", "words"), [(1, "s left · probe"), (5, "s left in stage 1 of 5 · probe")])
+def test_the_time_left_names_its_stage_if_there_are_others(stages, words, capsys, monkeypatch):
+    monkeypatch.setattr(display, "_PLAIN_EVERY", 0)
+    shown = display.Display(json=False)
+    shown.stage(1, stages)
+    shown.progress(Progress("probe", seconds_left=30))
+    assert words in capsys.readouterr().err

@@ -42,6 +42,7 @@ class Display(Listener):
         self.printer = self._aside if json else Printer(plain_console())
         self._live: Live | None = None
         self._is_search = False  # then the time left is only that of the present batch of trials
+        self._stage = ""  # the time left is only that of the present stage, so the line names it
         self._began = self._last_line = time.monotonic()
 
     def clear(self) -> None:
@@ -69,6 +70,9 @@ class Display(Listener):
             self.note(f"  {'' if block == 'run' else f'{block}: '}{members[0].scenario}, {spans}")
         self.note("")
 
+    def stage(self, number: int, stages: int) -> None:
+        self._stage = f" in stage {number} of {stages}" if stages > 1 else ""
+
     def progress(self, progress: Progress) -> None:
         now = time.monotonic()
         text = f"[{int(now - self._began) // 60}:{int(now - self._began) % 60:02}] "
@@ -76,7 +80,7 @@ class Display(Listener):
             text += f"{progress.ok} ok, {progress.hangs} hung, {progress.failures} failed; "
             text += f"{progress.running} running{f', {progress.parked} idle' if progress.parked else ''} · "
         if progress.seconds_left is not None and not self._is_search:
-            text += f"about {phrases.seconds(max(1, round(progress.seconds_left)))} left · "
+            text += f"about {phrases.seconds(max(1, round(progress.seconds_left)))} left{self._stage} · "
         text = phrases.visible(text + progress.doing).rstrip(" ·")
         if self._errors.is_terminal:
             if not self._live:

@@ -65,7 +65,9 @@ class Executor:
 
         if self._options.budget:
             plan = self._new_locks_first(plan)
-        for stage in stages_of(plan, self._size, self._room) if self._cache.limit else [plan]:
+        stages = stages_of(plan, self._size, self._room) if self._cache.limit else [plan]
+        for number, stage in enumerate(stages, start=1):
+            self.listener.stage(number, len(stages))
             if self._cache.limit:
                 self._cache.release("environments")
             if not self._scheduler.measure(stage, resolutions, decided):
