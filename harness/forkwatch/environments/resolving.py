@@ -1,6 +1,7 @@
 """Resolves a recipe to an interpreter and exact versions, and checks those against what was asked."""
 
 import os
+import re
 import sys
 import tempfile
 import tomllib
@@ -38,6 +39,7 @@ from forkwatch.plan.values import requirement_name
 
 _FRESH_SECONDS = 600
 _NO_SOLUTION = 1  # uv's exit status; it gives 2 for other errors, such as an unreachable index
+_WRONG_PYTHON = re.compile(r"(does not satisfy|requires) Python ?[<>=!~]")  # uv words it in two ways
 
 replace = msgspec.structs.replace
 
@@ -96,6 +98,13 @@ def _check(recipe: Recipe, resolution: Resolution) -> None:
 
 def _has_no_solution(failure: Unavailable) -> bool:
     return isinstance(failure, ToolFailed) and failure.code == _NO_SOLUTION
+
+
+def _with_next_step(failure: Unavailable) -> Unavailable:
+    if not _has_no_solution(failure) or not _WRONG_PYTHON.search(str(failure)):
+        return failure
+    step = "Choose a Python that it supports, with --python or the block's `python`"
+    return ToolFailed(f"{str(failure).rstrip('.')}. {step}", _NO_SOLUTION)
 
 
 class _Resolving:
@@ -168,7 +177,7 @@ class _Resolving:
             elif self._lacks_upload_times():
                 resolution.notes += ("the index gives no upload times for its pins, so their dependencies are today's",)
             return resolution
-        raise failures[-1]
+        raise _with_next_step(failures[-1])
 
     def _lacks_upload_times(self) -> bool:
         requirements = self._recipe.requirements
