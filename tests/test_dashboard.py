@@ -178,6 +178,8 @@ def test_the_filter_reads_packages_and_versions_and_outlives_the_skip_link(commi
     for query in ("ray 2.2", "ray==2.2", "ray=2.2.*", "ray~=2.2.0", "2.2.0"):  # not 2.20
         page.get_by_label("Filter").fill(query)
         assert set(versions.all_inner_texts()) == {"2.2.0"}, query
+    page.get_by_label("Filter").fill("ray>=banana")
+    assert page.locator("output").inner_text().startswith("“banana” is not a version")
 
 
 def test_the_committed_history_is_one_picture_and_every_fact_is_shown(committed, site):
@@ -220,3 +222,21 @@ def test_a_hang_that_the_matrix_file_has_come_to_expect_no_longer_stands(forkwat
     assert "1 configuration hung" in banner(site())[1]
     forkwatch.script(block + 'expect = "hang"', "forkwatch.toml")
     assert banner(site())[0] == "fine"
+
+
+def test_a_single_run_that_measured_nothing_is_counted_as_such(forkwatch, uses_demo, site):
+    forkwatch("run", *uses_demo, "--vary=demo=99.0", status=3)
+    assert "1 not measured" in " ".join(site().locator(".counts").inner_text().split())
+
+
+def test_a_runs_page_gives_the_causes_that_the_run_itself_found(committed, site):
+    page, checked = site(), 0
+    for path in committed.glob("*/*/summary.json"):
+        summary = json.loads(path.read_text())
+        if causes := [each["causes"][0]["what"] for each in summary["findings"] if each.get("causes")]:
+            page.goto((committed.parent / "site/runs.html").as_uri())
+            page.locator("tr", has_text=summary["run"]).get_by_role("link").first.click()
+            page.wait_for_load_state()
+            assert sorted(re.findall(r"largest change is in (.*?)\. Found", page.inner_text("main"))) == sorted(causes)
+            checked += 1
+    assert checked >= 2

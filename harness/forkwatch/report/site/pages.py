@@ -125,7 +125,8 @@ def _write_runs(site: _Site, history: History, states: list[MachineState], linke
     findings: dict[str, list[Tracked]] = {}
     for tracked in (tracked for state in states for tracked in state.findings.values()):
         for entry, finding in tracked.reports:
-            findings.setdefault(_run_page(entry), []).append(replace(tracked, entry=entry, finding=finding))
+            own = replace(tracked, entry=entry, finding=finding, reports=[(entry, finding)])
+            findings.setdefault(_run_page(entry), []).append(own)
     for page, entry in {_run_page(entry): entry for entry in (*listed, *linked)}.items():
         site.write(page, "run.html", entry=entry, findings=findings.get(page, []))
 

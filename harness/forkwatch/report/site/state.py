@@ -18,6 +18,8 @@ from forkwatch.store.history import Entry
 
 # Only runs of the matrix file know which regressions are expected.
 _KNOWING = ("matrix", "nightly")
+# A search leaves most of its cells unmeasured on purpose.
+_MEASURING = (*_KNOWING, "run")
 
 
 def page_id(*parts: object) -> str:
@@ -38,7 +40,9 @@ class Tracked:
 
     @property
     def profiled(self) -> Finding | None:
-        """The newest report that says where the time went, since a run that was cut short has no profiles."""
+        """The finding if it says where the time went, or else the newest report that does. A short run may not."""
+        if self.finding.causes:
+            return self.finding
         reports = [finding for _, finding in self.reports if finding.unexplained is not None]
         return max(reversed(reports), key=lambda finding: bool(finding.causes), default=None)
 
@@ -132,7 +136,7 @@ class MachineState:
         """Returns each cell that its block's latest run could not measure, and why."""
         found: dict[tuple[str, str], None] = {}
         for (kind, block), entry in self.latest_blocks.items():
-            for cell in (cell for cell in entry.summary.cells if cell.block == block and kind in _KNOWING):
+            for cell in (cell for cell in entry.summary.cells if cell.block == block and kind in _MEASURING):
                 if cell.status != "measured":
                     found[cell.scenario, f"{cell.status}: {cell.reason}"] = None
                 elif not cell.trials:

@@ -7,6 +7,7 @@ const CONDITION = /([<>=!~]=|[<>=])\s*v?([^\s<>=!~,]*)/g;
 const canonical = (name) => name.toLowerCase().replace(/[-_.]+/g, "-");
 const isCalled = (full, name) => full === name || full.endsWith(`-${name}`); // pytorch-lightning is called lightning
 const numbers = (version) => (version.match(/^\d+(\.\d+)*/)?.[0] ?? "").split(".").map(Number);
+const lacksANumber = ([operator, wanted]) => /[<>~]/.test(operator) && /^\D/.test(wanted);
 
 function meets(version, [operator, wanted]) {
   const prefix = wanted.replace(/\.?\*?$/, "");
@@ -54,6 +55,8 @@ function isShown(item, { words, packages }) {
 }
 
 function describe(count, { words, packages }) {
+  const odd = packages.flatMap((each) => each.conditions).find(lacksANumber);
+  if (odd) return `“${odd[1]}” is not a version. Write one as in torch>=2.4`;
   const named = packages.map(({ name, conditions }) => `${name ?? "any package "}${conditions.map((each) => each.join("")).join(",")}`);
   const parts = [named.length && `with ${named.join(" and ")}`, words.length && `containing “${words.join("” and “")}”`];
   return parts.some(Boolean) ? `${count} shown, ${parts.filter(Boolean).join(", ")}` : "";
