@@ -4,6 +4,7 @@ import math
 import random
 import re
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from driver import wait_until
 from package_index import HANG, OK, Index
 
 from forkwatch.cli import display
+from forkwatch.findings.stored import compare_versions
 from forkwatch.findings.summary import summarize
 from forkwatch.model.records import Header, Machine, Trial
 from forkwatch.model.run import Run
@@ -70,7 +72,7 @@ def test_steps_that_each_pass_add_up_to_a_finding_with_a_cause(forkwatch, uses_d
     assert sum(pair["alpha"] for pair in forkwatch.stored("pairs.jsonl")) <= 0.05 + 1e-9
 
 
-def simulated_findings(medians, seed):
+def simulated_run(medians, seed):
     table = {"command": "true", "vary": {"demo": [f"1.{n}" for n in range(len(medians))]}, "metric": "step:work"}
     plan, chance = make_plan([read_block("b", table, Path())]), random.Random(seed)
     run = Run(Header(run="r", kind="run", started="2024-01-01T00:00:00Z", machine=Machine("m", "", 1, 1, "")))
@@ -79,7 +81,11 @@ def simulated_findings(medians, seed):
         for n in range(1, 21):
             steps = {"work": chance.lognormvariate(math.log(median), 0.04)}
             run.add(Trial(cell=job.cell.id, number=n, round=n, outcome="ok", seconds=9, steps=steps, alone=True))
-    return [(finding.before, finding.after, finding.drift) for finding in summarize(run).findings]
+    return run
+
+
+def simulated_findings(medians, seed):
+    return [(each.before, each.after, each.drift) for each in summarize(simulated_run(medians, seed)).findings]
 
 
 @pytest.mark.parametrize(
@@ -92,6 +98,28 @@ def simulated_findings(medians, seed):
 )
 def test_the_ends_are_a_finding_only_for_what_no_step_accounts_for(medians, expected):
     assert all(simulated_findings(medians, seed) == expected for seed in range(20))
+
+
+@pytest.mark.parametrize(
+    ("medians", "drift", "note"),
+    [
+        ([1, 1, 2, 2, 2], False, "Between these releases, it changed at 1.1 → 1.2."),
+        ([1, 1.1, 1.21, 1.33, 1.46], True, "This is drift"),
+    ],
+)
+def test_comparing_the_ends_of_a_stored_run_allows_for_the_steps_between(medians, drift, note):
+    (finding,) = compare_versions([simulated_run(medians, 0)], ("1.0", "1.4"), None, []).findings
+    assert finding.drift == drift
+    assert finding.notes[-1].startswith(note)
+
+
+def test_drift_is_not_claimed_over_a_step_that_is_undecided():
+    run = simulated_run([1, 1, 2, 2, 2], 0)
+    middle = list(run.cells)[2]
+    run.trials[middle] = {n: trial for n, trial in run.trials[middle].items() if n <= 2}
+    (finding,) = summarize(run).findings
+    assert finding.notes[-1].startswith("This may be drift")
+    assert finding.notes[-1].endswith("1.1 → 1.2, 1.2 → 1.3.")
 
 
 def peak_of(done):
@@ -204,3 +232,14 @@ def test_the_time_left_names_its_stage_if_there_are_others(stages, words, capsys
     shown.stage(1, stages)
     shown.progress(Progress("probe", seconds_left=30))
     assert words in capsys.readouterr().err
+
+
+def test_a_release_that_needs_another_python_says_what_to_do(forkwatch, uses_demo):
+    metadata = "Metadata-Version: 2.1\nName: later\nVersion: 1.0\nRequires-Python: >=4\n"
+    (wheels := forkwatch.folder / "wheels").mkdir()
+    with zipfile.ZipFile(wheels / "later-1.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("later-1.0.dist-info/METADATA", metadata)
+        wheel.writestr("later-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("later-1.0.dist-info/RECORD", "")
+    forkwatch.variables |= {"UV_FIND_LINKS": str(wheels)}
+    assert "Choose a Python that it supports" in forkwatch.cell(*uses_demo, "--with=later==1.0", status=3)["reason"]

@@ -7,6 +7,7 @@ import msgspec
 from packaging.version import Version
 
 from forkwatch.findings.comparisons import compare_pair
+from forkwatch.findings.drift import explain_ends
 from forkwatch.findings.ledger import about_records, with_ledger
 from forkwatch.findings.summary import summarize
 from forkwatch.model.axes import LOCK, PYTHON, RUN, is_ordered
@@ -16,7 +17,7 @@ from forkwatch.model.metrics import EVERYTHING
 from forkwatch.model.planning import Block
 from forkwatch.model.records import Cell, Pair
 from forkwatch.model.run import Run
-from forkwatch.model.summary import Summary
+from forkwatch.model.summary import Finding, Summary
 from forkwatch.model.versions import same_value, version_order
 from forkwatch.model.words import plural
 from forkwatch.plan.cells import DEFAULT_MARGIN, RUN_ALPHA, known_between, share_alpha
@@ -207,6 +208,7 @@ def _pair_for(match: _Match, first: Cell, second: Cell, blocks: Sequence[Block],
     return replace(
         pair,
         cells=(first.id, second.id),
+        drift=False,  # only the stored run has the steps in between, which tell
         known=pair.known or tuple(replace(entry, control=False) for entry in known),
         gate=tuple(dict.fromkeys((*pair.gate, *gate))),
     )
@@ -226,6 +228,14 @@ def _other_differences(match: _Match) -> Iterator[str]:
         yield f"the two runs inherited different values of {', '.join(names)}"
 
 
+def _explain_by_steps(match: _Match, findings: list[Finding]) -> None:
+    """Adds what the releases in between say, if the match is the two ends of a stored run."""
+    if (ends := _stored_pair(match)) and ends.drift:
+        comparisons = {each.metric: each for each in compare_pair(match.first.run, ends)}
+        for finding in (finding for finding in findings if finding.metric in comparisons):
+            explain_ends(match.first.run, ends, comparisons[finding.metric], finding)
+
+
 def _judge(matches: list[_Match], blocks: Sequence[Block], gaps: Sequence[Answer] = ()) -> Summary:
     newest = max((match.second.run.header for match in matches), key=lambda header: header.run)
     merged, apart = Run(msgspec.structs.replace(newest, kind="compare")), []
@@ -241,5 +251,7 @@ def _judge(matches: list[_Match], blocks: Sequence[Block], gaps: Sequence[Answer
     merged.questions = questions_of(merged.cells.values(), merged.pairs, {}, must_be_healthy=False)
     earlier = {signature for match in matches if match.axis == RUN for signature in match.first.run.accounts}
     summary = summarize(merged, earlier, apart=apart)
+    for match, pair in zip(matches, merged.pairs, strict=True):
+        _explain_by_steps(match, [finding for finding in summary.findings if finding.cells == pair.cells])
     summary.warnings += dict.fromkeys(text for match in matches for text in _other_differences(match))
     return with_ledger(merged, summary, gaps)

@@ -7,7 +7,7 @@ from forkwatch.findings.cells import add_uncounted, fails, summarize_cell
 from forkwatch.findings.commands import again
 from forkwatch.findings.comparisons import compare_pair
 from forkwatch.findings.conclusion import concluded, status_of
-from forkwatch.findings.drift import is_drift
+from forkwatch.findings.drift import explain_ends, is_drift
 from forkwatch.findings.ledger import about_records, with_ledger
 from forkwatch.findings.remedies import add_missing_costs, judge_remedy
 from forkwatch.model.axes import REMEDY, is_ordered
@@ -86,7 +86,6 @@ def _finding(run: Run, pair: Pair, comparison: Comparison, cells: dict[str, Cell
         arms=comparison.arms,
         alpha=comparison.alpha,
         again=again(first, second),
-        drift=pair.drift,
     )
     if is_ordered(pair.axis) and metric.kind != "fact":
         finding.kind = "regression" if worse else "improvement"
@@ -97,9 +96,7 @@ def _finding(run: Run, pair: Pair, comparison: Comparison, cells: dict[str, Cell
         finding.symptoms = [symptom for symptom in symptoms if symptom.signature in counted]
     add_causes(run, finding)
     if pair.drift:
-        finding.notes.append(
-            "This is drift: it built up over the releases in between, and no single step accounts for it."
-        )
+        explain_ends(run, pair, comparison, finding)
     if first.lock in run.locks and second.lock in run.locks:
         finding.differences = lock_difference(run.locks[first.lock], run.locks[second.lock])
         finding.differences.pop(pair.axis, None)
