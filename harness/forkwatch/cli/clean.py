@@ -5,9 +5,7 @@ import argparse
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="only show what would go")
-    parser.add_argument(
-        "--older-than", metavar="DURATION", help="keep what has been used within this time, such as 72h"
-    )
+    parser.add_argument("--older-than", metavar="DURATION", help="keep what has been used within this time, such as 7d")
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -15,7 +15,7 @@ from forkwatch.cli.output import print_json
 from forkwatch.environments.cache import Cache
 from forkwatch.environments.interpreters import installed_interpreter
 from forkwatch.environments.python_history import established_pythons
-from forkwatch.environments.releases import ask_index
+from forkwatch.environments.releases import Index
 from forkwatch.evidence import procfs
 from forkwatch.evidence.stacks import NoStacks, python_stacks
 from forkwatch.model.errors import ForkwatchError
@@ -69,7 +69,7 @@ def _containment(sandbox: Sandbox) -> Iterator[Check]:
         sandbox.refusal,
         "trials run one at a time, and share the machine's network and /dev/shm",
         "Ubuntu: `sysctl kernel.apparmor_restrict_unprivileged_userns=0`; Docker: `--cap-add SYS_ADMIN "
-        "--security-opt apparmor=unconfined`; or --overlap for scripts that cannot collide",
+        "--cap-add NET_ADMIN --security-opt apparmor=unconfined`; or --overlap for scripts that cannot collide",
     )
     if (room := shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else 0) < 2**28:
         yield Check(
@@ -117,15 +117,17 @@ def _environments() -> Iterator[Check]:
     found = filter(None, (installed_interpreter(cache, minor) for minor in reversed(established_pythons("9999-01-01"))))
     yield Check("interpreters", "ok", f"{', '.join(each.version for each in found)}; others are fetched when asked for")
     cache.release()
-    yield _index()
+    yield _index(cache)
 
 
-def _index() -> Check:
+def _index(cache: Cache) -> Check:
     try:
-        releases = ask_index("packaging")
+        release = Index(cache).ask("packaging", "")
     except ForkwatchError as error:
         return Check("index", "limited", str(error), "only environments that are cached can be used")
-    if any(release.day for release in releases):
+    if release is None:
+        return Check("index", "limited", "answers, but lacks common packages", "whatever is on the public index alone")
+    if release.day:
         return Check("index", "ok", "answers, with upload times")
     lost = "--as-of, and dependencies of a release's own day"
     return Check("index", "limited", "answers, without upload times", lost, "use an index with PEP 700 upload times")

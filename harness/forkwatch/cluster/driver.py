@@ -181,7 +181,7 @@ def _drive(
                     "memory": request["memory"] or None,
                 }
                 order = _order(session, groups[number], (number, len(groups)), luggage)
-                running[task.options(**resources).remote(order)] = number
+                running[task.options(**resources).remote(order, request["GPU"])] = number
         session.options.listener.progress(Progress(f"{len(done)} of {len(groups)} groups are done on the cluster"))
         finished = ray.wait(list(running), timeout=0.5)[0] if running else []
         for reference in finished:

@@ -49,13 +49,15 @@ class Order(msgspec.Struct, kw_only=True):
     allow_mps: bool
 
 
-def work(order: bytes) -> dict[str, bytes]:
+def work(order: bytes, gpus: float) -> dict[str, bytes]:
     """Runs in a Ray worker. Returns the files of a finished run, or nothing at all: a retry cannot count twice."""
     variables = {
         n: v
         for n, v in os.environ.items()
         if n in _KEPT or n.startswith(_KEPT_PREFIXES) or n.lower().endswith("_proxy")
     }
+    if not gpus:
+        variables["CUDA_VISIBLE_DEVICES"] = ""  # newer Rays leave every GPU in sight of a task that asked for none
     with tempfile.TemporaryDirectory() as folder, open(Path(folder, "errors"), "w+") as errors:
         Path(folder, "order").write_bytes(order)
         # The worker starts in Ray's copy of the bundle, which other tasks share, and trials may write to theirs.

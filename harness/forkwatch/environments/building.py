@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 import tomli_w
@@ -79,6 +80,10 @@ def _install(cache: Cache, resolution: Resolution, home: Path) -> None:
 
 def _install_packages(cache: Cache, resolution: Resolution, home: Path) -> None:
     settings, options = UvSettings(resolution.uv_settings), ("--no-deps", "--python", home / "bin/python")
+    if resolution.hashed:  # first, so that what follows finds these in place
+        (listed := home / "hashed.txt").write_text("\n".join(chain(*resolution.hashed.values())), encoding="utf-8")
+        uv_pip(cache, settings, "install", [], "--verify-hashes", "-r", listed, *options, firm=resolution.packages)
+        listed.unlink()
     if resolution.files:
         locked = {"lock-version": "1.0", "created-by": "forkwatch", "packages": list(resolution.files.values())}
         (home / "pylock.toml").write_text(tomli_w.dumps(locked), encoding="utf-8")

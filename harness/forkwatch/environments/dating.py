@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from forkwatch.environments.listing import IndexUnreachable
 from forkwatch.environments.python_history import python_day
-from forkwatch.environments.releases import Index, Release, find_release, no_such_release
+from forkwatch.environments.releases import Index, IndexUnreachable, Release
 from forkwatch.model.errors import BadInput, Unavailable
 from forkwatch.model.planning import Recipe
 from forkwatch.model.sources import is_path
@@ -39,11 +38,11 @@ def pinned_releases(index: Index, requirements: Sequence[str]) -> dict[str, Rele
     found = {}
     for name, version in filter(None, map(exact_pin, requirements)):
         try:
-            releases = index.releases(name, including=version)
+            release = index.release(name, version) or index.release(name, version.partition("+")[0])
+            if release is None:
+                raise Unavailable(index.no_such_release(name, version))
         except (BadInput, IndexUnreachable) as error:
             raise Unavailable(str(error)) from None
-        if not (release := find_release(releases, version) or find_release(releases, version.partition("+")[0])):
-            raise Unavailable(no_such_release(name, version, releases))
         found[name] = release
     return found
 
@@ -82,14 +81,11 @@ def days_to_try(index: Index, recipe: Recipe) -> Iterator[str | None]:
 
 def date_options(index: Index, recipe: Recipe, day: str | None) -> list[str]:
     """Returns uv's options for resolving as of a day. uv's own `exclude-newer` still holds if it is earlier."""
-    if day is None or day >= today():
-        return []
-    end, cutoff = f"{days_after(day, 1)}T00:00:00Z", index.settings.cutoff()  # to uv, a bare date is local time
-    if cutoff and cutoff < datetime.datetime.fromisoformat(end):
+    if day is None or day >= today() or not (options := index.settings.as_of(day)):
         return []
     # uv takes a file with no upload time for too new, and a nightly build has only the date in its version.
     with contextlib.suppress(Unavailable):
         pinned = pinned_releases(index, recipe.requirements).items()
-        dated = [name for name, release in pinned if not release.uploaded and release.day and release.day <= day]
-        return ["--exclude-newer", end, *(f"--exclude-newer-package={name}=false" for name in dated)]
-    return ["--exclude-newer", end]
+        dated = [name for name, each in pinned if not each.has_upload_time and each.day and each.day <= day]
+        options += [f"--exclude-newer-package={name}=false" for name in dated]
+    return options

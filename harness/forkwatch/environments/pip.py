@@ -14,6 +14,7 @@ from forkwatch.environments.index import UvSettings
 from forkwatch.environments.tools import uv
 from forkwatch.plan.uvsettings import Table
 
+NO_SOLUTION = 1  # uv's exit status; it gives 2 for other errors, such as an unreachable index
 _OVERRULING = ("override-dependencies", "constraint-dependencies", "exclude-dependencies")
 _ONLY_FOR_ITS_PROJECT = (
     "build-backend", "conflicts", "default-groups", "dependency-groups", "dev-dependencies", "environments", "managed",
@@ -50,7 +51,7 @@ def uv_pip(
     """Returns uv's output. No setting may override the packages in `firm`."""
     table = _sparing(settings.project, firm)
     variables: dict[str, str | None] = {"UV_DEFAULT_INDEX": os.environ.get("UV_DEFAULT_INDEX"), **settings.variables()}
-    if command == "install":
+    if "--no-deps" in options:  # the versions are settled, or are only being listed
         variables |= dict.fromkeys(("UV_OVERRIDE", "UV_CONSTRAINT", "UV_EXCLUDE"))
     with tempfile.TemporaryDirectory(dir=cache.root) as folder:
         if settings.own or table != settings.project:

@@ -2,6 +2,7 @@
 
 import datetime
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from forkwatch.environments.cache import Cache
@@ -48,10 +49,9 @@ def established_pythons(day: str) -> list[str]:
     return [minor for minor, days in reversed(_DAYS.items()) if days[:10] <= year_before] or [next(iter(_DAYS))]
 
 
-def published_pythons(cache: Cache) -> list[Release]:
-    """Returns the table's releases, and the later ones that uv knows of."""
-    releases = {release.version: release for release in python_releases()}
-    for version in downloadable_pythons(cache):
-        if Version(version) >= OLDEST:
-            releases.setdefault(version, Release(version, None))
-    return sorted(releases.values(), key=lambda release: Version(release.version))
+def published_pythons(cache: Cache, specifier: str = "", as_of: str | None = None, *, pre: bool) -> list[Release]:
+    """Returns those in a range of the table's releases, and of the later ones that uv knows of."""
+    releases = {Version(each): Release(each, None) for each in downloadable_pythons(cache) if Version(each) >= OLDEST}
+    releases |= {Version(release.version): release for release in python_releases()}
+    wanted = [releases[each] for each in SpecifierSet(specifier).filter(sorted(releases), prereleases=pre)]
+    return [release for release in wanted if not (as_of and release.day and release.day > as_of)]

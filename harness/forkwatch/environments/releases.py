@@ -1,29 +1,44 @@
-"""The published releases of a package, and the day on which each appeared."""
+"""The published releases of a package, and the day on which each appeared, as uv sees them.
+
+uv has no command that lists releases. But it names the newest one in a range without fetching any of its files, so a
+list is a walk down from the top. Indexes, credentials and certificates then work just as they do for an install.
+"""
 
 import contextlib
 import datetime
-from typing import NamedTuple
+import re
+import sys
+import tempfile
+import tomllib
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from forkwatch.environments.cache import Cache, digest
 from forkwatch.environments.index import UvSettings
-from forkwatch.environments.listing import File, IndexUnreachable, files_of
-from forkwatch.model.errors import BadInput
+from forkwatch.environments.interpreters import OLDEST
+from forkwatch.environments.pip import NO_SOLUTION, uv_pip
+from forkwatch.model.errors import BadInput, CannotMeasure, ToolFailed
 
 _FRESH_SECONDS = 600
 # A release's wheels are uploaded one by one. Those that come much later are for Pythons that it never met.
 _UPLOAD_SPAN = datetime.timedelta(days=3)
+_ADVICE = "Check the network and the index's credentials, and UV_DEFAULT_INDEX or PIP_INDEX_URL if you use a mirror."
 
 
 class Release(NamedTuple):
     version: str
     day: str | None
-    yanked: bool = False
-    uploaded: datetime.datetime | None = None  # its first file's; a nightly build may have a day and no such time
+    has_upload_time: bool = False  # a nightly build may have a day, from its version, and no such time
     pythons: tuple[str, ...] = ()  # the tags of its wheels, such as "py3" and "cp39"
+
+
+class IndexUnreachable(CannotMeasure):
+    pass
 
 
 class Index:
@@ -31,56 +46,128 @@ class Index:
 
     def __init__(self, cache: Cache, own_settings: str = "") -> None:
         self._cache, self.settings = cache, UvSettings(own_settings)
+        self._settings_key = self.settings.key()
 
-    def releases(self, package: str, *, including: str | None = None) -> list[Release]:
-        """Returns a package's releases, oldest first. A cached list of any age will do if it holds `including`."""
-        key = self._key(package)
-        remembered = self._cache.recall(key, list[Release])
-        is_fresh = self._cache.recall(key, list[Release], _FRESH_SECONDS)
-        if remembered and (is_fresh or find_release(remembered, including)):
-            return remembered
-        try:
-            releases = ask_index(package, self.settings)
-        except IndexUnreachable:
-            if remembered:
-                return remembered
-            raise
-        if not releases:
+    def newest(self, package: str) -> Release:
+        """Returns the newest release of any kind, and refuses a package that the index lacks."""
+        if not (found := self._cached(lambda: [*islice(self._walk(package, "", pre=True), 1)], package)):
             raise BadInput(f"the package index has no package called {package!r}. Check its spelling.")
-        self._cache.remember(key, releases)
-        return releases
+        return found[0]
+
+    def release(self, package: str, version: str) -> Release | None:
+        """Returns one release, even if it is yanked. 2.6.0 stands for 2.6.0+cpu too."""
+        try:
+            wanted = Version(version)
+        except InvalidVersion:
+            return None
+        if not (release := self._remembered(package, wanted)):
+            release = self.ask(package, f"=={wanted}", "--prerelease=allow")
+            if release and not SpecifierSet(f"=={wanted}").contains(release.version, prereleases=True):
+                return Release(version, None)  # a setting overrides it, which resolving will report
+        return release
 
     def known_day(self, package: str, version: str) -> str | None:
         """Returns the day of a release if the index has already given it. It is not worth asking for."""
-        release = find_release(self._cache.recall(self._key(package), list[Release]) or [], version)
-        return release.day if release else None
+        with contextlib.suppress(InvalidVersion):
+            return release.day if (release := self._remembered(package, Version(version))) else None
+        return None
 
-    def _key(self, package: str) -> str:
-        return digest("releases", package, self.settings.key())
+    def latest(self, package: str, as_of: str | None, *, pre: bool, python: str | None = None) -> Release | None:
+        """Returns the release that uv would have installed on that day: on that Python, or else on any."""
+
+        def ask() -> list[Release]:
+            return [*islice(self._walk(package, "", as_of, pre=pre, python=python), 1)]
+
+        return next(map(_public, self._cached(ask, package, "latest", as_of, pre, python)), None)
 
     def offered(
         self, package: str, specifier: str = "", as_of: str | None = None, *, pre: bool, local: str | None = None
     ) -> list[Release]:
-        """Returns the releases in a range, each once: 2.6.0 stands for 2.6.0+cpu too, unless `local` is "cpu"."""
-        cutoff, offered = self.settings.cutoff(package), dict[str, Release]()
-        for release in select(self.releases(package), specifier, as_of, pre):
-            version = Version(release.version)
-            if local in (None, version.local) and not (cutoff and release.uploaded and release.uploaded >= cutoff):
-                offered[version.public] = release if local else release._replace(version=version.public)
-        return list(offered.values())
+        """Returns the releases in a range, oldest first and each once, or with `local` their builds of that name.
 
+        A post-release counts only where it is the only form of its release. Otherwise it may be years younger than its
+        neighbours, and would bring the dependencies of its own day.
+        """
+        found = self._cached(lambda: [*self._walk(package, specifier, as_of, pre=pre)], package, specifier, as_of, pre)
+        versions = {release: Version(release.version) for release in reversed(found)}
+        plain = {version.base_version for version in versions.values() if not (version.is_postrelease or version.pre)}
+        kept = [
+            _public(release)
+            for release, version in versions.items()
+            if not (version.is_postrelease and version.base_version in plain) and (pre or not version.is_prerelease)
+        ]
+        return [*filter(None, (self.release(package, f"{each.version}+{local}") for each in kept))] if local else kept
 
-def ask_index(package: str, settings: UvSettings | None = None) -> list[Release]:
-    return _group(package, files_of(settings or UvSettings(), package))
+    def neighbours(self, package: str, version: str) -> list[Release]:
+        """Returns the releases just before and just after a version, if there are any."""
+        public = Version(version).public
+        found = [
+            self.ask(package, sign + public, f"--resolution={end}") for sign, end in (("<", "highest"), (">", "lowest"))
+        ]
+        return [_public(release) for release in found if release]
 
+    def no_such_release(self, package: str, version: str) -> str:
+        nearest = [self.newest(package)]
+        with contextlib.suppress(InvalidVersion):
+            nearest = self.neighbours(package, version) or nearest
+        return no_such_release(package, version, nearest)
 
-def find_release(releases: list[Release], version: str | None) -> Release | None:
-    with contextlib.suppress(ValueError):
-        wanted = Version(version or "")
-        by_version = {Version(release.version): release for release in releases}
-        builds = [release for version, release in by_version.items() if Version(version.public) == wanted]
-        return by_version.get(wanted) or next(iter(builds), None)
-    return None
+    def _remembered(self, package: str, version: Version) -> Release | None:
+        return self._cache.recall(digest("release", package, str(version), self._settings_key), Release)
+
+    def _cached(self, ask: Callable[[], list[Release]], *question: object) -> list[Release]:
+        """Returns a recent answer, or a new one. With no network, one of any age will do."""
+        key = digest("releases", question, self._settings_key)
+        if recent := self._cache.recall(key, list[Release], _FRESH_SECONDS):
+            return recent
+        try:
+            self._cache.remember(key, releases := ask())
+        except IndexUnreachable:
+            if not (releases := self._cache.recall(key, list[Release]) or []):
+                raise
+        return releases
+
+    def _walk(
+        self, package: str, specifier: str, as_of: str | None = None, *, pre: bool, python: str | None = None
+    ) -> Iterator[Release]:
+        """Yields the releases in a range, newest first."""
+        options = ["--resolution=highest", *(["--prerelease=allow"] if pre else [])]
+        if as_of and self.newest(package).has_upload_time:  # uv takes a file with no time for too new
+            options += self.settings.as_of(as_of)
+        wanted, is_cached = SpecifierSet(specifier), False
+        while True:
+            # The first answer has put the index's page into uv's cache, unless the index or a setting forbids that.
+            release = self.ask(package, str(wanted), *options, "--offline", python=python) if is_cached else None
+            release = release or self.ask(package, str(wanted), *options, python=python)
+            if release is None or not wanted.contains(release.version, prereleases=True):
+                return
+            if not (as_of and release.day and release.day > as_of):
+                yield release
+            public = Version(release.version).public
+            wanted, is_cached = SpecifierSet(specifier) & f"<={public},!={public}", True
+
+    def ask(self, package: str, specifier: str, *options: str, python: str | None = None) -> Release | None:
+        """Returns the release that uv picks from a range, or None if there is none."""
+        pythons = ["--python-version", python] if python else ["--universal", "--python-version", str(OLDEST)]
+        wanted = [f"{package}{specifier}; sys_platform == 'linux'"]
+        with tempfile.TemporaryDirectory(dir=self._cache.root) as folder:
+            words = [*options, *pythons, "--no-deps", "--python", sys.executable, "-o", f"{folder}/pylock.toml"]
+            try:
+                uv_pip(self._cache, self.settings, "compile", wanted, *words, firm=[package], seconds=120)
+            except ToolFailed as failure:
+                is_refused = self.settings.is_offline or re.search(r"\b40[13] [A-Z]", str(failure))
+                if "--offline" in options or (failure.code == NO_SOLUTION and not is_refused):
+                    return None
+                raise IndexUnreachable(
+                    f"the package index is unreachable, asking for {package}. {_ADVICE} uv says: {failure}"
+                ) from None
+            entries = tomllib.loads(Path(folder, "pylock.toml").read_text(encoding="utf-8")).get("packages", [])
+        pick = min if "--resolution=lowest" in options else max  # each Python may get another release
+        release = pick(map(_release, entries), key=lambda each: Version(each.version), default=None)
+        if release:
+            for version in {release.version, Version(release.version).public}:
+                self._cache.remember(digest("release", package, version, self._settings_key), release)
+        return release
 
 
 def no_such_release(package: str, version: str, releases: list[Release]) -> str:
@@ -91,41 +178,24 @@ def no_such_release(package: str, version: str, releases: list[Release]) -> str:
     return f"{package} has no release {version}. Nearest: {', '.join(ordered[max(0, position - 2) : position + 2])}."
 
 
-def select(releases: list[Release], specifier: str = "", as_of: str | None = None, pre: bool = False) -> list[Release]:
-    """Returns the releases in a range, without yanked or post-releases, and without pre-releases unless asked."""
-    wanted = SpecifierSet(specifier)
-    return [
-        release
-        for release in releases
-        if wanted.contains(version := Version(release.version), prereleases=True)
-        and not (release.yanked or version.is_postrelease or (version.is_prerelease and not pre))
-        and not (as_of and release.day and release.day > as_of)
-    ]
-
-
 def last_of_each_minor(releases: list[Release]) -> list[Release]:
     """Returns the last patch of each minor release. `releases` must be in order, oldest first."""
     versions = ((Version(release.version), release) for release in releases)
     return list({(version.epoch, version.major, version.minor): release for version, release in versions}.values())
 
 
-def _group(package: str, files: list[File]) -> list[Release]:
-    by_version: dict[Version, list[File]] = {}
-    for file in files:
-        with contextlib.suppress(ValueError):  # eggs, installers and versions from before PEP 440
-            parse = parse_wheel_filename if file.name.endswith(".whl") else parse_sdist_filename
-            name, version = parse(file.name)[:2]
-            if name == canonicalize_name(package):
-                by_version.setdefault(version, []).append(file)
-    return [_release(version, group) for version, group in sorted(by_version.items())]
+def _public(release: Release) -> Release:
+    return release._replace(version=Version(release.version).public)
 
 
-def _release(version: Version, files: list[File]) -> Release:
-    times = [file.uploaded.astimezone(datetime.UTC) for file in files if file.uploaded]
+def _release(entry: dict[str, Any]) -> Release:
+    """Returns the release that one package of a pylock.toml describes."""
+    version, files = Version(entry["version"]), [*entry.get("wheels", ()), entry.get("sdist", {})]
+    times = [file["upload-time"].astimezone(datetime.UTC) for file in files if "upload-time" in file]
     day = max(t for t in times if t - min(times) <= _UPLOAD_SPAN).date().isoformat() if times else None
     if day is None and version.dev and len(str(version.dev)) == 8:
         with contextlib.suppress(ValueError):
             day = datetime.date.fromisoformat(str(version.dev)).isoformat()  # as in 2.7.0.dev20250101
-    wheels = [file.name.split("-")[-3:] for file in files if file.name.endswith(".whl")]
+    wheels = [(file.get("name") or file.get("url") or file["path"]).split("-")[-3:] for file in entry.get("wheels", ())]
     tags = {"py3" if abi == "abi3" else tag for python, abi, _ in wheels for tag in python.split(".")}
-    return Release(str(version), day, all(file.yanked for file in files), min(times, default=None), tuple(sorted(tags)))
+    return Release(str(version), day, bool(times), tuple(sorted(tags)))

@@ -22,6 +22,7 @@ class Resolution(msgspec.Struct, kw_only=True):
     packages: dict[str, str] = {}
     sources: dict[str, str] = {}  # a requirement for each package that does not come from an index
     files: dict[str, Entry] = {}  # for each package whose files a lock names
+    hashed: dict[str, list[str]] = {}  # by package, the lines of a requirements file whose hashes it must match
     sizes: dict[str, int] = {}
     as_of: str | None = None
     untouched: bool = False
@@ -36,7 +37,7 @@ class Resolution(msgspec.Struct, kw_only=True):
 
     @property
     def key(self) -> str:
-        files = sorted(_address(entry) for entry in self.files.values())
+        files = sorted([*map(_address, self.files.values()), *(line for each in self.hashed.values() for line in each)])
         return f"{lock_name(self.lock)}-{digest(self.interpreter, self.places, files)[:6]}"
 
     def is_current(self) -> bool:
@@ -47,7 +48,7 @@ class Resolution(msgspec.Struct, kw_only=True):
         )
 
     def drop(self, name: str) -> None:
-        for table in (self.packages, self.sources, self.files, self.sizes):
+        for table in (self.packages, self.sources, self.files, self.hashed, self.sizes):
             table.pop(name, None)
 
     def add(self, cache: Cache, entries: Iterable[Entry], base: Path, python: str, *, keep_files: bool) -> None:
@@ -114,10 +115,13 @@ def remember_origins(cache: Cache, resolution: Resolution) -> None:
     for name, line in resolution.sources.items():
         cache.remember(digest("origin", name, resolution.packages[name]), line)
     cache.locked_files |= {(name, resolution.packages[name]): entry for name, entry in resolution.files.items()}
+    cache.hashed |= {(name, resolution.packages.get(name)): lines for name, lines in resolution.hashed.items()}
 
 
 def recall_origins(cache: Cache, resolution: Resolution) -> None:
     for name, version in resolution.packages.items():
+        if lines := cache.hashed.get((name, version)):
+            resolution.hashed[name] = lines
         if Source.parse(version).kind != "build":
             if entry := cache.locked_files.get((name, version)):
                 resolution.files[name] = entry

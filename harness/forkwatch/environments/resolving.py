@@ -24,7 +24,7 @@ from forkwatch.environments.dating import (
 from forkwatch.environments.exporting import read_locked
 from forkwatch.environments.interpreters import describe, installed_interpreter, obtain_interpreter
 from forkwatch.environments.local import fingerprint, local_wheel
-from forkwatch.environments.pip import uv_pip
+from forkwatch.environments.pip import NO_SOLUTION, uv_pip
 from forkwatch.environments.releases import Index
 from forkwatch.environments.resolution import Entry, Resolution, recall_origins, remember_origins
 from forkwatch.environments.sizes import all_sizes
@@ -33,12 +33,11 @@ from forkwatch.model.planning import Recipe
 from forkwatch.model.sources import Source, is_path
 from forkwatch.model.versions import split_python
 from forkwatch.plan.recipes import is_locked
-from forkwatch.plan.requirements import without_versions
+from forkwatch.plan.requirements import name_in, without_versions
 from forkwatch.plan.uvsettings import folder_settings
 from forkwatch.plan.values import requirement_name
 
 _FRESH_SECONDS = 600
-_NO_SOLUTION = 1  # uv's exit status; it gives 2 for other errors, such as an unreachable index
 _WRONG_PYTHON = re.compile(r"(does not satisfy|requires) Python ?[<>=!~]")  # uv words it in two ways
 
 replace = msgspec.structs.replace
@@ -97,14 +96,14 @@ def _check(recipe: Recipe, resolution: Resolution) -> None:
 
 
 def _has_no_solution(failure: Unavailable) -> bool:
-    return isinstance(failure, ToolFailed) and failure.code == _NO_SOLUTION
+    return isinstance(failure, ToolFailed) and failure.code == NO_SOLUTION
 
 
 def _with_next_step(failure: Unavailable) -> Unavailable:
     if not _has_no_solution(failure) or not _WRONG_PYTHON.search(str(failure)):
         return failure
     step = "Choose a Python that it supports, with --python or the block's `python`"
-    return ToolFailed(f"{str(failure).rstrip('.')}. {step}", _NO_SOLUTION)
+    return ToolFailed(f"{str(failure).rstrip('.')}. {step}", NO_SOLUTION)
 
 
 class _Resolving:
@@ -132,7 +131,7 @@ class _Resolving:
             resolution = self._afresh()
         except Unavailable as failure:
             # With no network, what was resolved before still runs, unless its own sources have changed.
-            is_outage = not _has_no_solution(failure) or self._is_offline()
+            is_outage = not _has_no_solution(failure) or self._index.settings.is_offline
             if (
                 known
                 and is_outage
@@ -144,9 +143,6 @@ class _Resolving:
             raise
         cache.remember(key, resolution)
         return resolution
-
-    def _is_offline(self) -> bool:
-        return bool(os.environ.get("UV_OFFLINE") or self._index.settings.table.get("offline"))
 
     def _afresh(self) -> Resolution:
         recipe, lock = self._recipe, self._recipe.lock
@@ -214,6 +210,9 @@ class _Resolving:
         new = [entry for entry in entries if entry["name"] not in kept]
         resolution.add(self._cache, new, folder, self._executable, keep_files=False)
         resolution.as_of = day or today()
+        for line in self._recipe.lock.hashed.splitlines() if self._recipe.lock else ():
+            if (name := name_in(line)) not in self._firm and (not name or name in resolution.packages):
+                resolution.hashed.setdefault(name, []).append(line)
         return resolution
 
     @staticmethod

@@ -16,6 +16,7 @@ _LAUNCHERS = (
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_NTASKS"),
 )
+_SPECIAL_STEPS = 0xFFFFFFF0  # Slurm numbers the batch and interactive steps from here
 _LAUNCHER_FILES = ("torch/distributed/launcher/", "torch/distributed/elastic/agent/", "torch/distributed/launch.py")
 
 
@@ -26,6 +27,12 @@ def _number(variables: Variables, name: str) -> int | None:
 def _is_launcher(process: Process) -> bool:
     thread = main_thread(process)
     return bool(thread and any(frame.file.startswith(_LAUNCHER_FILES) for frame in own_frames(process, thread)))
+
+
+def _is_batch_script(variables: Variables) -> bool:
+    """sbatch gives its script task number 0 of the whole allocation. Only the tasks of a step are ranks."""
+    steps = [_number(variables, name) for name in ("SLURM_STEP_ID", "SLURM_STEPID")]
+    return _number(variables, "SLURM_PROCID") == 0 and not any(n is not None and n < _SPECIAL_STEPS for n in steps)
 
 
 def _python_ancestor(tree: Tree, process: Process) -> Process | None:
@@ -44,6 +51,8 @@ def given_ranks(tree: Tree, variables: Mapping[int, Variables]) -> dict[int, tup
             is_own = rank != _number(inherited, rank_name) and not process.forked and not _is_launcher(process)
             if rank is not None and size != 1 and is_own:
                 found[pid] = (rank, size)
+        if rank_name == "SLURM_PROCID" and all(_is_batch_script(variables[pid]) for pid in found):
+            continue
         if found:
             return _from_local_ranks(tree, found, variables) if rank_name == "LOCAL_RANK" else found
     return {}

@@ -115,6 +115,7 @@ class LockFile(Struct, frozen=True, kw_only=True):
     path: str
     text: str  # for requirements, with every included file in its place
     constraints: str = ""
+    hashed: str = ""  # those of its requirements and constraints that have hashes, with them
     python: str | None = None  # the one that it was made with, or that its project prefers
     requires_python: str | None = None
     extras: tuple[str, ...] = ()

@@ -67,8 +67,8 @@ def read_lock(path: Path, extras: tuple[str, ...] = (), groups: tuple[str, ...] 
     if is_our_lock(text):
         text = "".join(f"{line.strip()}\n" for line in text.split("\n"))
         return LockFile(kind="ours", path=str(path), text=text, python=locked_python(text))
-    requirements, constraints = gather(path, text)
-    return LockFile(kind="requirements", path=str(path), text=requirements, constraints=constraints)
+    requirements, constraints, hashed = gather(path, text)
+    return LockFile(kind="requirements", path=str(path), text=requirements, constraints=constraints, hashed=hashed)
 
 
 def _pins_of_bare_list(text: str, name: str) -> str:

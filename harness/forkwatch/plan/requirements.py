@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -16,12 +17,20 @@ MOST_LINES = 20_000
 MOST_DEPTH = 50
 
 _OPTION = re.compile(r"""(--[a-z-]+|-[a-z])[\s=]*["']?(.*?)["']?""")
+_HASH = re.compile(r" --hash[ =]\S+")
 _INCLUDES = {"-r": False, "--requirement": False, "-c": True, "--constraint": True}  # whether it holds constraints
 _NAMED = re.compile(r"([A-Za-z0-9][\w.-]*)\s*(\[[^\]]*\])?\s*((?:[<>=!~(@][^;]*)?)(;.*)?")
 
 
-def gather(path: Path, text: str) -> tuple[str, str]:
-    """Returns the requirements and the constraints, each as one text with no includes, comments or hashes."""
+class Gathered(NamedTuple):
+    """Each is a text with no includes or comments. Only `hashed` has hashes: it holds the lines that uv is to check."""
+
+    requirements: str
+    constraints: str
+    hashed: str
+
+
+def gather(path: Path, text: str) -> Gathered:
     lines: dict[bool, list[str]] = {False: [], True: []}
     seen: set[tuple[Path, bool]] = set()
 
@@ -42,14 +51,26 @@ def gather(path: Path, text: str) -> tuple[str, str]:
         not line.startswith("-") or split_option(line)[0] in ("-e", "--editable", "-r") for line in lines[False]
     ):
         raise BadInput(f"the lock {path.name} names no package. Export it again.")
-    return "\n".join(lines[False]), "\n".join(lines[True])
+    hashed = [line for line in (*lines[False], *lines[True]) if _HASH.search(line)]
+    if "--require-hashes" in lines[False]:
+        covered = {"", *map(name_in, hashed)}
+        for line in (line for line in lines[False] if name_in(line) not in covered):
+            raise BadInput(f"the lock {path.name} has --require-hashes, and no hash for {line[:80]}. Export it again.")
+    requirements, constraints = (_HASH.sub("", "\n".join(lines[kind])) for kind in (False, True))
+    return Gathered(requirements, constraints, "\n".join(hashed))
+
+
+def name_in(line: str) -> str:
+    """Returns the package that a gathered line names, or "" for an option, a path or an address."""
+    match = _NAMED.fullmatch(_HASH.sub("", line))
+    return canonicalize_name(match[1]) if match and not match[1].endswith((".whl", ".zip", ".tar.gz")) else ""
 
 
 def _logical_lines(text: str) -> Iterator[str]:
     uncommented = re.sub(r"(?m)(^|[^\S\n])#.*", "", text)
     for line in re.sub(r"\\[ \t]*\n", " ", uncommented).split("\n"):
         # Word processors and web pages leave no-break spaces.
-        if line := " ".join(re.sub(r"\s--hash[ =]\S+", "", line).split()):
+        if line := " ".join(line.split()):
             yield line
 
 

@@ -14,7 +14,7 @@ def as_it_began(run: Run, job: Job) -> Recipe:
         return job.recipe
     lock = run.locks[str(stored.lock)]
     has_builds = any(Source.parse(version).kind == "build" for version in locked_packages(lock).values())
-    if job.recipe.lock and (has_builds or job.recipe.lock.kind != "requirements"):
+    if job.recipe.lock and (has_builds or job.recipe.lock.hashed or job.recipe.lock.kind != "requirements"):
         return job.recipe  # only that file says where its packages are. The result is checked against the stored lock
     # Local packages are built again, in case they were edited.
     local = tuple(text for text in job.recipe.requirements if is_path(text))

@@ -35,17 +35,18 @@ def choose_versions(cache: Cache, block: Block) -> Block:
 def _versions(index: Index, block: Block, package: str, text: str) -> list[str]:
     if not (source := Source.parse(text)).is_open:
         return [text]
-    releases = index.releases(package)
-    if (block.as_of or today()) < today() and not any(release.day for release in releases):
+    newest = index.newest(package)
+    if (block.as_of or today()) < today() and not newest.day:
         raise BadInput(f"the index gives no upload times for {package}, so --as-of cannot work. Name exact versions.")
-    specifier = text if source.kind == "range" else ""
-    offered = index.offered(package, specifier, block.as_of, pre=block.pre)
-    chosen = [release.version for release in (last_of_each_minor(offered) if block.every else offered)]
-    if not chosen:
+    if source.kind == "latest":
+        python = split_python(block.python[0])[0] if len(block.python) == 1 and not is_path(block.python[0]) else None
+        offered = [*filter(None, [index.latest(package, block.as_of, pre=block.pre, python=python)])]
+    else:
+        offered = index.offered(package, text, block.as_of, pre=block.pre)
+    if not offered:
         when = f" by {block.as_of}" if block.as_of else ""
-        span = f"Its releases run from {releases[0].version} to {releases[-1].version}."
-        raise BadInput(f"no release of {package} matches {text}{when}. {span}")
-    return chosen[-1:] if source.kind == "latest" else chosen
+        raise BadInput(f"no release of {package} matches {text}{when}. Its newest is {newest.version}.")
+    return [release.version for release in (last_of_each_minor(offered) if block.every else offered)]
 
 
 def _default_python(cache: Cache, index: Index, block: Block, locks: Sequence[LockFile]) -> str:

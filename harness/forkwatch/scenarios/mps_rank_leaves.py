@@ -31,6 +31,7 @@ from forkwatch_probe import fact, skip
 
 CONTROL = "nvidia-cuda-mps-control"
 NEW_CONTEXT = "import ctypes as c, sys; d = c.CDLL('libcuda.so.1'); sys.exit(d.cuInit(0) or d.{})"
+CHECKS: list[subprocess.Popen[bytes]] = []
 
 
 def tell(command: str) -> list[str]:
@@ -45,9 +46,14 @@ def clients() -> dict[int, int]:
 
 
 def end_clients() -> None:
-    """Killing a client that has work outstanding can wedge the server, so the server is asked first."""
+    """Killing a client that has work outstanding can wedge the server, so the server is asked first.
+
+    That ends only a client's contexts. The daemon does not quit until the process has gone too.
+    """
     for client, server in clients().items():
         tell(f"terminate_client {server} {client}")
+    for process in (*multiprocessing.active_children(), *CHECKS):
+        process.kill()
 
 
 @contextlib.contextmanager
@@ -57,6 +63,8 @@ def private_daemon(folder: str) -> Iterator[None]:
     for name in ("PIPE", "LOG"):
         os.environ[f"CUDA_MPS_{name}_DIRECTORY"] = tempfile.mkdtemp(dir=folder)
     subprocess.run([CONTROL, "-d"], stdin=subprocess.DEVNULL, timeout=20, check=True)
+    # The server numbers the daemon's devices from 0 again, so the same list would mean others to a client.
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
     try:
         yield
     finally:
@@ -74,8 +82,9 @@ def require_served(pid: int) -> None:
 
 def makes_a_context(device: int) -> bool:
     code = NEW_CONTEXT.format(f"cuDevicePrimaryCtxRetain(c.byref(c.c_void_p()), {device})")
+    CHECKS.append(subprocess.Popen([sys.executable, "-c", code]))
     try:
-        return subprocess.Popen([sys.executable, "-c", code]).wait(10) == 0
+        return CHECKS[-1].wait(10) == 0
     except subprocess.TimeoutExpired:
         return False  # left alive: it is ended through the daemon, with the other clients
 

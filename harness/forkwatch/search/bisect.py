@@ -9,14 +9,14 @@ from packaging.version import Version
 
 from forkwatch.environments.cache import Cache
 from forkwatch.environments.python_history import published_pythons
-from forkwatch.environments.releases import Index, Release, find_release, last_of_each_minor, no_such_release, select
+from forkwatch.environments.releases import Index, Release, last_of_each_minor, no_such_release
 from forkwatch.environments.resolution import Resolution
 from forkwatch.model.axes import PYTHON
 from forkwatch.model.errors import BadInput, CannotMeasure
 from forkwatch.model.planning import Block, Plan
 from forkwatch.model.sources import LATEST
 from forkwatch.model.summary import SearchRecord, Summary
-from forkwatch.model.versions import python_minor
+from forkwatch.model.versions import python_minor, version_order
 from forkwatch.plan.lockfiles import read_lock
 from forkwatch.plan.recipes import settings_of
 from forkwatch.runner.options import Options
@@ -27,24 +27,42 @@ from forkwatch.search.frame import conclude_search, objective_of, search_jobs
 from forkwatch.search.origins import next_steps
 
 
-def _releases_between(cache: Cache, block: Block, package: str, first: str, last: str) -> list[str]:
-    if package == PYTHON:
-        published = published_pythons(cache)
-        if first.count(".") == last.count(".") == 1:
-            minors = (python_minor(release.version) for release in select(published))
-            published = [Release(minor, None) for minor in dict.fromkeys(minors)]
-        offered = select(published, "", block.as_of, block.pre)
-    else:
-        index = Index(cache, settings_of(block))
-        published = index.releases(package)
-        if block.as_of and not any(release.day for release in published):
-            raise BadInput(f"the index gives no upload times for {package}, so --as-of cannot work. Leave it out.")
-        offered = index.offered(package, "", block.as_of, pre=block.pre, local=first.partition("+")[2] or None)
+def _python_releases(cache: Cache, block: Block, first: str, last: str) -> tuple[list[str], list[Release]]:
+    published = published_pythons(cache, pre=True)
+    offered = published_pythons(cache, "", block.as_of, pre=block.pre)
+    if first.count(".") == last.count(".") == 1:
+        minors = dict.fromkeys(python_minor(release.version) for release in published_pythons(cache, pre=False))
+        published = offered = [Release(minor, None) for minor in minors]
     ends = []
     for text in (first, last):
-        if not (release := offered[-1] if text == LATEST and offered else find_release(published, text)):
-            raise BadInput(no_such_release(package, text, published))
-        ends.append(release.version if "+" in first + text else release.version.partition("+")[0])
+        named = [each for each in published if version_order(each.version) == version_order(text)]
+        if not (found := offered[-1:] if text == LATEST else named):
+            raise BadInput(no_such_release(PYTHON, text, published))
+        ends.append(found[0].version)
+    return ends, offered
+
+
+def _package_releases(
+    index: Index, block: Block, package: str, first: str, last: str
+) -> tuple[list[str], list[Release]]:
+    if not index.newest(package).day and block.as_of:
+        raise BadInput(f"the index gives no upload times for {package}, so --as-of cannot work. Leave it out.")
+    ends, local = [], first.partition("+")[2] or None
+    for text in (first, last):
+        release = index.latest(package, block.as_of, pre=block.pre) if text == LATEST else index.release(package, text)
+        if release is None:
+            raise BadInput(index.no_such_release(package, text))
+        public = Version(release.version).public
+        ends.append(text if "+" in text else f"{public}+{local}" if local else public)
+    span = f">={Version(ends[0]).public},<={Version(ends[1]).public}"
+    return ends, index.offered(package, span, block.as_of, pre=block.pre, local=local)
+
+
+def _releases_between(cache: Cache, block: Block, package: str, first: str, last: str) -> list[str]:
+    if package == PYTHON:
+        ends, offered = _python_releases(cache, block, first, last)
+    else:
+        ends, offered = _package_releases(Index(cache, settings_of(block)), block, package, first, last)
     low, high = map(Version, ends)
     if block.every:
         offered = last_of_each_minor([release for release in offered if Version(release.version) <= high])
@@ -66,7 +84,7 @@ def bisect(block: Block, package: str, first: str, last: str, signature: str | N
             moving = msgspec.structs.replace(block, python=versions)
         else:
             moving = msgspec.structs.replace(block, vary={**block.vary, package: versions})
-            if not any(release.day for release in Index(session.cache, settings_of(block)).releases(package)):
+            if not Index(session.cache, settings_of(block)).newest(package).day:
                 options.listener.note("The index gives no upload times, so every release gets today's dependencies.")
         jobs = search_jobs(session, moving)
         options.listener.note(f"Searching {len(versions)} releases of {package}, from {versions[0]} to {versions[-1]}.")

@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from forkwatch.environments.cache import Cache
 from forkwatch.environments.python_history import published_pythons
-from forkwatch.environments.releases import Index, select
+from forkwatch.environments.releases import Index
 from forkwatch.findings.cells import rate_of
 from forkwatch.findings.summary import summarize
 from forkwatch.model.axes import LOCK, PYTHON
@@ -185,7 +185,7 @@ class Blamer:
         try:
             span = f">{Version(low).public},<{Version(high).public}"
             if package == PYTHON:
-                published = select(published_pythons(self._cache), span, pre=self._block.pre)
+                published = published_pythons(self._cache, span, pre=self._block.pre)
             else:
                 index = Index(self._cache, settings_of(self._block))
                 published = index.offered(package, span, pre=self._block.pre, local=Version(high).local)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import InvalidVersion
 
 from forkwatch.environments.installed import distributions, provider_of
 from forkwatch.environments.releases import Index
@@ -94,11 +94,10 @@ def _switches(package: Path) -> Iterator[Treatment]:
 
 def _neighbours(index: Index, package: str, version: str) -> Iterator[Treatment]:
     try:
-        own, offered = Version(Version(version).public), [each.version for each in index.offered(package, pre=False)]
+        neighbours = index.neighbours(package, version)
     except (ForkwatchError, InvalidVersion):
         return
-    older, newer = [each for each in offered if Version(each) < own], [each for each in offered if Version(each) > own]
-    for release in (*older[-1:], *newer[:1]):
+    for release in (each.version for each in neighbours):
         yield Treatment(f"{package} {release}", f"pip install {package}=={release}", release=(package, release))
 
 
