@@ -8,7 +8,7 @@ from bench.running import measure, scratch
 from forkwatch.findings.summary import summarize
 from forkwatch.model.metrics import HANG_RATE
 from forkwatch.model.records import Cell, Header, Machine, Pair, Trial
-from forkwatch.store.privacy import Scrubber
+from forkwatch.privacy.scrubber import Scrubber
 from forkwatch.store.writing import RunWriter
 
 _CELLS, _TRIALS = 22, 25  # 200,750 trials in 365 nights

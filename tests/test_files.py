@@ -23,7 +23,7 @@ from forkwatch.plan.groups import parse_shard
 from forkwatch.plan.lockfiles import read_lock
 from forkwatch.plan.matrix import read_matrix, read_tables, shipped_file
 from forkwatch.plan.scenarios import read_script
-from forkwatch.store.privacy import Scrubber
+from forkwatch.privacy.scrubber import Scrubber
 from forkwatch.store.reading import read_run
 from forkwatch.store.writing import RunWriter
 from forkwatch_probe._events import encode

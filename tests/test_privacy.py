@@ -8,7 +8,7 @@ from driver import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 
-from forkwatch.store.privacy import Scrubber
+from forkwatch.privacy.scrubber import Scrubber
 
 
 def test_nothing_private_reaches_the_store_or_the_site(forkwatch):

@@ -60,26 +60,13 @@ jobs:
       - run: nox -s sync -- pull
       - run: nox -s report
       - run: cat site/summary.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-pages-artifact@v5
+      - uses: actions/upload-artifact@v7
         with:
+          name: dashboard
           path: site
 
-  publish:
-    needs: store
-    runs-on: ubuntu-24.04
-    timeout-minutes: 15
-    permissions:
-      pages: write
-      id-token: write
-    environment:
-      name: github-pages
-      url: ${{ steps.pages.outputs.page_url }}
-    steps:
-      - id: pages
-        uses: actions/deploy-pages@v5
-
   verdict:
-    needs: [measure, publish]
+    needs: [measure, store]
     if: ${{ !cancelled() && needs.measure.outputs.outcome != 'success' }}
     runs-on: ubuntu-24.04
     timeout-minutes: 5

@@ -6,6 +6,7 @@ import os
 import time
 
 DUMP_SIGNAL = 57  # a real-time signal that neither Python nor the C library uses
+BREAK_SIGNAL = 59  # likewise. The one between them asks for asyncio's tasks
 _PATH = os.environ.get("FORKWATCH_EVENTS")
 # A test suite may replace these with mocks, also wherever a module holds one by name. A tuple keeps the real ones.
 _REAL = (os.open, os.write, os.close, os.chmod, os.getpid, time.monotonic)

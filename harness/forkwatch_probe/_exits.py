@@ -6,9 +6,11 @@ import os
 import sys
 
 from forkwatch_probe._events import emit
+from forkwatch_probe._standins import StandIn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from types import FrameType
 
 _CALLERS = 5
@@ -25,25 +27,15 @@ def _reaper(frame: FrameType | None) -> str:
     return "process" if "popen_" in module or module.endswith("forkserver") else ""
 
 
-class _RecordingWait:
-    """Stands in for os.waitpid. Like a built-in, and unlike a function, it does not become a method in a class."""
+def record_exits() -> None:
+    # Destructors wait for children while the interpreter exits, when this module's globals may be gone.
+    is_finalizing = sys.is_finalizing
 
-    def __init__(self) -> None:
-        self.__wrapped__ = os.waitpid
-        self.__name__ = self.__qualname__ = "waitpid"
-        self.__module__ = "os"
-        # Destructors wait for children while the interpreter exits, when this module's globals may be gone.
-        self._is_finalizing = sys.is_finalizing
-
-    def __call__(self, pid: int, options: int) -> tuple[int, int]:
-        child, status = self.__wrapped__(pid, options)
-        if child > 0 and not self._is_finalizing():
-            emit("exit", child=child, status=status, reaper=_reaper(sys._getframe().f_back))
+    def wait_and_record(wait: Callable[[int, int], tuple[int, int]], pid: int, options: int) -> tuple[int, int]:
+        child, status = wait(pid, options)
+        if child > 0 and not is_finalizing():
+            stand_in = sys._getframe(1)
+            emit("exit", child=child, status=status, reaper=_reaper(stand_in.f_back))
         return child, status
 
-    def __reduce__(self) -> str:
-        return "waitpid"
-
-
-def record_exits() -> None:
-    os.waitpid = _RecordingWait()
+    StandIn(os, "waitpid", wait_and_record)

@@ -61,7 +61,7 @@ def record_forks(early: Sequence[Fields] = (), late: Sequence[Fields] = (), deta
         global _fork_count
         caller = sys._getframe().f_back
         # subprocess runs these hooks for a preexec_fn, but its child goes on to exec.
-        if caller is None or caller.f_code.co_name in ("unrecorded_fork", "_execute_child"):
+        if caller is None or caller.f_code.co_name in ("unrecorded_fork", "fork_exec"):
             return
         _fork_count += 1
         me = _thread.get_ident()

@@ -9,6 +9,7 @@ from forkwatch_probe._events import emit
 from forkwatch_probe._exits import record_exits
 from forkwatch_probe._forks import record_forks
 from forkwatch_probe._groups import record_groups
+from forkwatch_probe._pythonpath import carry_to_children
 from forkwatch_probe._tasks import list_tasks_on_signal
 
 TYPE_CHECKING = False
@@ -108,7 +109,16 @@ def install() -> None:
     if any(isinstance(finder, _ImportHook) for finder in sys.meta_path):
         return  # one forkwatch runs inside another, and the probe is on the path twice
     is_watched = "FORKWATCH_WATCHED" in os.environ
-    emit("hooked", python=sys.executable if is_watched else "")
+    emit("hooked", python=sys.executable, version=sys.version.split()[0] + sys.abiflags.replace("m", ""))
+    carry_to_children()
+    if "FORKWATCH_MODULES" in os.environ or "FORKWATCH_AUDIT" in os.environ:
+        from forkwatch_probe._imports import follow_imports
+
+        follow_imports()
+    if "FORKWATCH_AUDIT" in os.environ and hasattr(sys, "addaudithook"):
+        from forkwatch_probe._writes import record_writes
+
+        record_writes()
     after: dict[str, Callable[[ModuleType], None]] = {
         "torch.distributed.distributed_c10d": record_groups,
         "_pytest.config": _record_tests,

@@ -25,6 +25,10 @@ class _Plugin:
         if self._is_inner or config.pluginmanager.has_plugin("dsession"):  # xdist's workers speak for themselves
             return
         self._config = config
+        if "FORKWATCH_TEST_TIMEOUT" in os.environ:
+            from forkwatch_probe._breakout import Breakout
+
+            config.pluginmanager.register(Breakout(float(os.environ["FORKWATCH_TEST_TIMEOUT"])), "forkwatch_breakout")
         given = getattr(getattr(config, "invocation_params", None), "args", ())
         emit(
             "session",

@@ -13,8 +13,10 @@ from forkwatch.model.errors import BadInput, require_linux
 from forkwatch.model.evidence import Account, Snapshot
 from forkwatch.model.records import FORMAT
 from forkwatch.model.textfiles import read_text
+from forkwatch.privacy.records import without_secrets
+from forkwatch.privacy.scrubber import Scrubber
+from forkwatch.privacy.secrets import secrets_in
 from forkwatch.report.accounts import as_document, as_markdown, as_text, signs_of_progress
-from forkwatch.store.privacy import Scrubber
 
 _LARGEST_FILE = 256 * 2**20
 
@@ -57,11 +59,10 @@ def _explain_live(pid: int, arguments: argparse.Namespace) -> Account:
     from forkwatch.evidence.processes import CaptureOptions
 
     options = CaptureOptions(15, 1.0, False, not arguments.no_pause, arguments.locals, arguments.environment)
-    account = account_for_hang(snapshot_of(pid, options, Scrubber(procfs.environment(pid)).output))
+    scrubber = Scrubber(procfs.environment(pid), secrets_in(procfs.read(f"/proc/{pid}/cmdline").split("\0")))
+    account = account_for_hang(snapshot_of(pid, options, scrubber.output))
     account.explanation += f"\n{what_a_run_adds(account)}"
-    # Accounts get pasted into trackers, and the rules need no more of the output than its tracebacks.
-    account.snapshot.output = ""
-    return account
+    return without_secrets(scrubber, account)  # it gets pasted into trackers
 
 
 def _read_snapshot(name: str) -> Snapshot:

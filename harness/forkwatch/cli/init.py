@@ -10,20 +10,28 @@ from forkwatch.plan.matrix import shipped_file
 from forkwatch.report.asv.views import view_config
 
 REQUIREMENTS = "requirements-forkwatch.txt"
+_WORKFLOW = ".github/workflows/forkwatch.yml"
 _TEMPLATES = Path(__file__).parents[1] / "templates"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", nargs="?", type=Path, default=Path(), metavar="DIR", help="default: this folder")
+    parser.add_argument(
+        "--pages", action="store_true", help="have the workflow publish the dashboard to GitHub Pages, which is public"
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:
-    written = _write_files(arguments.folder)
+    written = _write_files(arguments.folder, _files(pages=arguments.pages))
     for name, is_new in written.items():
         print(f"wrote  {name}" if is_new else f"kept   {name}, which exists")
     if not all(written.values()):
         print("\nTo see what the kept files would hold, run `forkwatch init` on an empty folder.")
-    print("\nNext: `forkwatch nightly`, then `forkwatch report`. On GitHub, set Pages' source to GitHub Actions.")
+    print("\nNext: `forkwatch nightly`, then `forkwatch report`.")
+    if arguments.pages and written[_WORKFLOW]:
+        print("On GitHub, set Pages' source to GitHub Actions. The dashboard will be public, in place of any site.")
+    elif arguments.pages:
+        print(f"--pages has changed nothing. To get that workflow, move {_WORKFLOW} away and run this again.")
     if written[REQUIREMENTS] and not _git_source():
         print(f"CI must be told where forkwatch comes from: edit {REQUIREMENTS}.")
     return 0
@@ -37,7 +45,7 @@ def _git_source() -> str | None:
     return None
 
 
-def _files() -> dict[str, str]:
+def _files(*, pages: bool) -> dict[str, str]:
     # The bare name would fetch whatever a public index has under it.
     placeholder = (
         "# Replace the next line with: forkwatch @ git+ADDRESS@COMMIT, or the path of a wheel.\n./path/to/forkwatch.whl"
@@ -50,16 +58,16 @@ def _files() -> dict[str, str]:
         "asv.conf.json": json.dumps(asv, indent=2) + "\n",
         "benchmarks/__init__.py": "",
         "benchmarks/hang_rate.py": (_TEMPLATES / "benchmarks.py.in").read_text(),
-        ".github/workflows/forkwatch.yml": shipped_file(".github/workflows/forkwatch.yml").read_text(),
+        _WORKFLOW: shipped_file(_WORKFLOW).read_text() + ((_TEMPLATES / "pages.yml.in").read_text() if pages else ""),
         REQUIREMENTS: f"{_git_source() or placeholder}\n",
         ".gitignore": "/.asv/\n/.nox/\n/results/\n/site/\n",
     }
 
 
-def _write_files(folder: Path) -> dict[str, bool]:
+def _write_files(folder: Path, files: dict[str, str]) -> dict[str, bool]:
     """Writes the files that do not exist yet, and returns whether each was written."""
     written = {}
-    for name, text in _files().items():
+    for name, text in files.items():
         try:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             with open(folder / name, "x", encoding="utf-8") as file:

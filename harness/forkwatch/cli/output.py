@@ -6,6 +6,8 @@ import msgspec
 
 from forkwatch.findings.conclusion import concluded
 from forkwatch.model.summary import Summary
+from forkwatch.privacy.given import given_to_cells, scrubber_for
+from forkwatch.privacy.records import without_secrets
 from forkwatch.report.phrases import visible
 from forkwatch.report.terminal import Printer, plain_console
 
@@ -24,7 +26,7 @@ def print_summary(summary: Summary, format: str, *, strict: bool) -> int:
     """Prints a summary of stored runs, and returns its exit status."""
     from forkwatch.report.formats import as_csv, as_junit, as_markdown
 
-    summary = concluded(summary, strict=strict)
+    summary = without_secrets(scrubber_for(given_to_cells(summary.cells)), concluded(summary, strict=strict))
     if format == "json":
         print_json(summary)
     elif format == "text":

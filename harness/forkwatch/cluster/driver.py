@@ -25,13 +25,13 @@ from forkwatch.model.summary import Summary
 from forkwatch.plan.cells import make_plan
 from forkwatch.plan.groups import connected
 from forkwatch.plan.known import check_known
+from forkwatch.privacy.records import for_storing
 from forkwatch.runner.listener import Progress
 from forkwatch.runner.options import Options
 from forkwatch.runner.session import Session, open_session, summarize_session
 from forkwatch.runner.versions import choose_versions
 from forkwatch.store.history import read_history
 from forkwatch.store.reading import read_summary
-from forkwatch.store.scrubbing import scrubbed_cell
 from forkwatch.store.shards import newest_shards
 from forkwatch.store.writing import copy_run
 from forkwatch.trial.variables import STAY_IN_ENVIRONMENT
@@ -152,7 +152,7 @@ def _measure_groups(session: Session, plan: Plan, ray: Any, luggage: Luggage) ->
         problems = _drive(ray, session, groups, done, luggage)
     finally:
         ray.shutdown()  # which also ends our tasks, and with them their trials
-    labels = {n: scrubbed_cell(session.recorder.scrubber, groups[n].jobs[0].cell).label for n in problems}
+    labels = {n: for_storing(session.recorder.scrubber, groups[n].jobs[0].cell).label for n in problems}
     gaps = [about_records("unmeasured", f"{labels[n]} was not measured: {why}") for n, why in problems.items()]
     summary = merge([done[number] for number in sorted(done)], gaps)
     summary.complete = not session.limits.interrupted.is_set()

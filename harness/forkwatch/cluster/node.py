@@ -19,10 +19,10 @@ from forkwatch.model.errors import CannotMeasure, ForkwatchError, Unavailable
 from forkwatch.model.planning import Job, Plan
 from forkwatch.model.versions import python_minor
 from forkwatch.plan.scenarios import BUILT_IN
+from forkwatch.privacy.given import given_to_cells
 from forkwatch.runner.measuring import measure_plan
 from forkwatch.runner.options import Options
 from forkwatch.runner.session import open_session
-from forkwatch.store.secrets import secrets_in
 
 # A worker's other variables may have been set by Ray, and must not reach a trial.
 _KEPT = ("PATH", "HOME", "LANG", "TZ", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES", "TMPDIR", "USER", "OPENBLAS_CORETYPE")
@@ -122,12 +122,11 @@ def _main() -> int:
         shard=order.shard,
         allow_mps=order.allow_mps,
     )
-    with open_session(order.kind, [], options) as session:
+    with open_session(order.kind, [], options, given=given_to_cells(job.cell for job in jobs)) as session:
         session.recorder.run.header.plan = order.plan_name
         for job in jobs:
             if sent := order.luggage.resolved.get(job.cell.id):
                 session.resolver.adopt(job.recipe, _on_this_node(session.cache, sent, bundle))
-            session.recorder.given += [*job.variables.items(), *job.cell.params.items(), *secrets_in(job.args)]
         return 0 if measure_plan(session, Plan(tuple(jobs), order.plan.pairs), show=False).complete else 130
 
 

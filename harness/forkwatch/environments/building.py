@@ -8,11 +8,12 @@ from itertools import chain
 from pathlib import Path
 
 import tomli_w
+from msgspec.structs import replace
 
 from forkwatch.environments.cache import READY, Cache
 from forkwatch.environments.disk import check_limit, drop_downloads, make_room, refuse_if_too_large
 from forkwatch.environments.index import UvSettings
-from forkwatch.environments.interpreters import describe
+from forkwatch.environments.interpreters import packages_on
 from forkwatch.environments.pip import uv_pip
 from forkwatch.environments.resolution import Resolution
 from forkwatch.environments.tools import run_tool, uv
@@ -21,6 +22,9 @@ from forkwatch.model.locks import locked_packages
 from forkwatch.model.planning import Environment
 from forkwatch.model.sources import Source
 from forkwatch.model.versions import version_order
+
+# With this the probe loads whatever becomes of PYTHONPATH, and under -I too.
+_PROBE_HOOK = 'import os, sys; p = os.getenv("FORKWATCH_PROBE"); p and p not in sys.path and sys.path.insert(0, p)\n'
 
 
 def _home(cache: Cache, resolution: Resolution) -> Path:
@@ -43,21 +47,27 @@ def download_size(cache: Cache, resolutions: Iterable[Resolution]) -> int:
 
 
 def build(cache: Cache, resolution: Resolution) -> Environment:
-    executable = resolution.interpreter
-    if not resolution.untouched:
-        home = _home(cache, resolution)
-        refuse_if_too_large(cache, resolution)
-        try:
-            cache.use(home)
-            with cache.building(home):
-                if is_built(cache, resolution):
-                    check_limit(cache)
-                else:
-                    _install(cache, resolution, home)
-        except OSError as error:
-            raise Unavailable(f"cannot write to the cache: {error.strerror}. `forkwatch clean` frees it.") from None
-        executable = str(home / "bin/python")
-    return Environment(executable=executable, python=resolution.python, packages=resolution.packages)
+    environment = Environment(executable=resolution.interpreter, python=resolution.python, packages=resolution.packages)
+    if resolution.untouched:
+        return replace(environment, path=resolution.path)
+    home = _home(cache, resolution)
+    refuse_if_too_large(cache, resolution)
+    try:
+        cache.use(home)
+        with cache.building(home):
+            if is_built(cache, resolution):
+                check_limit(cache)
+            else:
+                _install(cache, resolution, home)
+            if not (hook := _site(home) / "forkwatch_probe.pth").exists():
+                hook.write_text(_PROBE_HOOK)
+    except OSError as error:
+        raise Unavailable(f"cannot write to the cache: {error.strerror}. `forkwatch clean` frees it.") from None
+    return replace(environment, executable=str(home / "bin/python"), site=str(_site(home)))
+
+
+def _site(home: Path) -> Path:
+    return next(home.glob("lib/python*/site-packages"))
 
 
 def _install(cache: Cache, resolution: Resolution, home: Path) -> None:
@@ -103,7 +113,7 @@ def _requirements(resolution: Resolution) -> Iterable[str]:
 
 def _check_installed(resolution: Resolution, home: Path) -> None:
     """Refuses an environment that does not hold just the versions that its cells will be labelled with."""
-    installed = describe(str(home / "bin/python"), isolated=True).packages()
+    installed = packages_on([str(_site(home))])
     for name, version in resolution.packages.items():
         found, is_build = installed.get(name), name in resolution.sources
         if found is None or not (is_build or version_order(found) == version_order(version)):
@@ -114,7 +124,7 @@ def _check_installed(resolution: Resolution, home: Path) -> None:
 
 def _compile_bytecode(cache: Cache, home: Path) -> None:
     """Compiles the packages. Without bytecode, imports cost more than twice as much, and can look hung."""
-    packages = next(home.glob("lib/python*/site-packages"))
+    packages = _site(home)
     _borrow_bytecode(home, packages)
     with contextlib.suppress(Unavailable):  # packages ship files for other Pythons, which do not compile
         run_tool(cache, [home / "bin/python", "-I", "-W", "ignore", "-m", "compileall", "-qq", "-j", "0", packages])

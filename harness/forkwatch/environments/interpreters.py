@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,13 +28,14 @@ class Interpreter(NamedTuple):
     version: str
     path: list[str]
 
-    def packages(self) -> dict[str, str]:
-        found: dict[str, str] = {}
-        for folder in filter(os.path.isdir, self.path):
-            for entry in os.listdir(folder):
-                if match := re.fullmatch(r"([^-]+)-(\d[^-]*)(?:-py.*)?\.(?:dist|egg)-info", entry):
-                    found.setdefault(canonicalize_name(match[1]), match[2])
-        return found
+
+def packages_on(path: Iterable[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for folder in filter(os.path.isdir, path):
+        for entry in (entry for entry in os.listdir(folder) if entry.endswith("-info")):
+            if match := re.fullmatch(r"([^-]+)-(\d[^-]*)(?:-py.*)?\.(?:dist|egg)-info", entry):
+                found.setdefault(canonicalize_name(match[1]), match[2])
+    return found
 
 
 def describe(executable: str, *, isolated: bool = False) -> Interpreter:

@@ -26,6 +26,7 @@ class Resolution(msgspec.Struct, kw_only=True):
     sizes: dict[str, int] = {}
     as_of: str | None = None
     untouched: bool = False
+    path: tuple[str, ...] = ()  # of an untouched interpreter
     notes: tuple[str, ...] = ()
     uv_settings: str = ""
     places: str = ""  # a digest of its indexes

@@ -22,7 +22,7 @@ from forkwatch.environments.dating import (
     today,
 )
 from forkwatch.environments.exporting import read_locked
-from forkwatch.environments.interpreters import describe, installed_interpreter, obtain_interpreter
+from forkwatch.environments.interpreters import describe, installed_interpreter, obtain_interpreter, packages_on
 from forkwatch.environments.local import fingerprint, local_wheel
 from forkwatch.environments.pip import NO_SOLUTION, uv_pip
 from forkwatch.environments.releases import Index
@@ -49,8 +49,8 @@ def resolve(cache: Cache, recipe: Recipe, *, fetch: bool = True) -> Resolution:
     if is_path(recipe.python):
         interpreter = describe(recipe.python)
         if recipe.is_untouched:
-            packages = interpreter.packages()
-            return Resolution(interpreter=interpreter[0], python=interpreter.version, packages=packages, untouched=True)
+            found_as = Resolution(interpreter=interpreter.executable, python=interpreter.version, untouched=True)
+            return replace(found_as, packages=packages_on(interpreter.path), path=tuple(interpreter.path))
         executable, python = interpreter[:2]
     else:
         found = (obtain_interpreter if fetch else installed_interpreter)(cache, recipe.python)

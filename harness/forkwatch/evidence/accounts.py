@@ -15,6 +15,8 @@ from forkwatch.evidence.wording import explain_failure, explain_hang
 from forkwatch.model.evidence import Account, Frame, Snapshot
 from forkwatch.model.words import signal_name
 
+_MOST_FRAMES = 80
+
 
 def _signature(*key: str) -> str:
     return hashlib.sha256("\n".join(key).encode(errors="replace")).hexdigest()[:10]
@@ -138,6 +140,7 @@ def account_for_failure(
         title=title,
         explanation=f"{explain_failure([(title, frames), *later], diagnosis)}\n{advice}".rstrip(),
         advice=advice,
+        traceback=frames[:_MOST_FRAMES],
         diagnosis=diagnosis,
         snapshot=snapshot,
     )

@@ -20,11 +20,13 @@ from forkwatch.evidence.stacks import NoStacks, PtraceRefused, Stack
 from forkwatch.evidence.tree import Tree
 from forkwatch.evidence.xdist import leave_out_listener
 from forkwatch.model.evidence import Process, Snapshot, Statement, Thread
+from forkwatch.privacy.secrets import secret_spans
 from forkwatch_probe._audit import threads_by_library
 
 MOST_DUMPED = 48  # besides the ranks and their ancestors, which are always read
 _READERS = 4
 _MOST_NATIVE = 4
+_MOST_THREADS_PAUSED = 400
 _EXTRA_SAMPLES = 5
 _POLLING = 10  # wake-ups a second
 _BUSY_CPU_SHARE = 0.05  # of one core; on a crowded machine a spinning thread may get no more than this
@@ -107,6 +109,7 @@ def _describe(process: Process, thread: Thread, stack: Stack) -> None:
     users = users_frames(own_frames(process, thread))
     if users and (line := source.line_of(paths[users[0]], users[0].line)):
         # The line tells apart two waits in one function. Its number would change whenever the script is edited.
+        line = "" if any(secret_spans(line)) else line  # a digest would let a reader test guesses
         thread.line_digest = hashlib.sha256(line.encode()).hexdigest()[:8]
     thread.inside = [
         Statement(msgspec.structs.replace(frame, line=first), last, kind)
@@ -169,6 +172,11 @@ class _Reading:
         unexplained = ("lock", "native", "running", "gil")
         wanted = [link.pid for link in reversed(wait_chain(Graph(tree))) if link.wait in unexplained]
         chosen = [tree.processes[pid] for pid in dict.fromkeys(wanted) if tree.processes[pid].python][:_MOST_NATIVE]
+        if crowded := [process for process in chosen if len(process.threads) > _MOST_THREADS_PAUSED]:
+            self._snapshot.missing.append(
+                f"native frames, as {len(crowded[0].threads):,} threads are too many to pause"
+            )
+            chosen = [process for process in chosen if len(process.threads) <= _MOST_THREADS_PAUSED]
         with ThreadPoolExecutor(_READERS) as pool:
             problems = set(pool.map(self._read_native, chosen)) - {""}
         self._snapshot.missing += sorted(problems)[:1]

@@ -118,6 +118,7 @@ class _Walk:
         wait, frames, waiter = self._graph.waits[alike[0]], own_frames(process, thread), path[-1] if path else None
         if not ranks and (not waiter or waiter.pid != process.pid):
             ranks = tuple(sorted({r for pid, _ in alike if (r := self._tree.processes[pid].rank) is not None}))
+        more = self._tree.threads_left_out(alike) if alike[1:] else set()
         link = Link(
             depth=len(path),
             pid=process.pid,
@@ -126,7 +127,7 @@ class _Walk:
             wait=wait.kind,
             text=wait.text_before_location,
             frame=telling_frame(frames),
-            count=len(ranks or alike),
+            count=len(ranks) or len(alike) + len(more - {(each.pid, each.tid) for each in path}),
             guessed=bool(waiter and self._graph.waits[waiter.pid, waiter.tid].needs == "guess"),
             user=users_frames(frames)[:_MOST_USER_FRAMES],
             native=telling_native_frames(thread) if wait.kind in ("lock", "native", "running", "gil") else [],

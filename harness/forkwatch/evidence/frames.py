@@ -27,7 +27,7 @@ def python_frame(file: str, line: int, function: str) -> Frame:
 
 def is_probes(frame: Frame) -> bool:
     """Returns whether a frame belongs to one of the probe's hooks, which the job would not have on its own."""
-    hooks = ("errors", "exits", "groups", "hooks", "remedies")
+    hooks = ("breakout", "errors", "exits", "groups", "hooks", "imports", "pythonpath", "remedies", "standins")
     return frame.file.startswith(tuple(f"forkwatch_probe/_{name}" for name in hooks))
 
 

@@ -31,19 +31,21 @@ def add_ownership(dumped: list[Dumped]) -> None:
     for each in dumped:
         by_process.setdefault(each.process.pid, []).append(each)
         _add_from_variables(each)
+    handles = {pid: {each.stack.handle: each.thread.tid for each in own} for pid, own in by_process.items()}
     attributes: dict[str, list[Dumped]] = {}  # the waiters, by the last part of their lock's name
     for each in (each for each in dumped if each.thread.syscall == "futex" and not each.thread.wants):
-        if not _add_from_memory(each, by_process[each.process.pid]) and (name := _add_wanted_variable(each)):
+        pid = each.process.pid
+        if not _add_from_memory(each, by_process[pid], handles[pid]) and (name := _add_wanted_variable(each)):
             attributes.setdefault(name, []).append(each)
     wanted = {name for each in dumped for name in each.thread.wants}
     claims = [(each, *claim) for each in dumped if attributes for claim in _held_variables(each, attributes)]
     for each, _, name in claims:
         each.thread.holds += (name,) if name.removeprefix(INHERITED) in wanted else ()
     held = {name for each in dumped for name in each.thread.holds}
+    unowned = {name: [each for each in own if held.isdisjoint(each.thread.wants)] for name, own in attributes.items()}
     for each, variable, name in claims:
-        waiters = attributes.get(_last_part(variable), [])
-        unowned = [waiter for waiter in waiters if waiter is not each and not held.intersection(waiter.thread.wants)]
-        each.thread.holds += _same_lock(each.process, name, unowned)
+        waiters = unowned.get(_last_part(variable), [])
+        each.thread.holds += _same_lock(each.process, name, [waiter for waiter in waiters if waiter is not each])
 
 
 def _add_from_variables(dumped: Dumped) -> None:
@@ -66,12 +68,11 @@ def _add_from_variables(dumped: Dumped) -> None:
     thread.holds = tuple(holds)
 
 
-def _add_from_memory(waiter: Dumped, siblings: list[Dumped]) -> bool:
+def _add_from_memory(waiter: Dumped, siblings: list[Dumped], handles: dict[int, int]) -> bool:
     """Adds the lock that a thread sleeps on. Returns whether the lock itself says who owns it."""
     process, thread, _ = waiter
     if "futex:private" not in thread.waits_on or not (futex := memory.futex_of(process.pid, thread.tid)):
         return False
-    handles = {each.stack.handle: each.thread.tid for each in siblings}
     mutex = memory.native_lock(process.pid, futex, handles)
     lock = mutex or memory.python_lock(process.pid, futex)
     if lock is None:
@@ -84,8 +85,10 @@ def _add_from_memory(waiter: Dumped, siblings: list[Dumped]) -> bool:
     thread.wants = (f"{'mutex' if mutex else 'object'}:{lock.address:x}",)
     if not lock.owner:
         return False
-    ids = handles | {threads.inner_id(process.pid, each.tid): each.tid for each in process.threads}
-    if owner := next((each for each in process.threads if each.tid == ids.get(lock.owner)), None):
+    owners = (each for each in process.threads if threads.inner_id(process.pid, each.tid) == lock.owner)
+    if tid := handles.get(lock.owner):
+        owners = (each for each in process.threads if each.tid == tid)
+    if owner := next(owners, None):
         owner.holds += thread.wants
     else:
         thread.wants += (ORPHANED,)
@@ -132,7 +135,7 @@ def _held_variables(dumped: Dumped, attributes: Collection[str]) -> Iterator[tup
             # A forked child is still inside its parent's `with` blocks, and will never leave them.
             prefix = "" if number < own else INHERITED
             # Taking a lock and at once asking for it again is a way to wait for another thread's release().
-            is_signal = number == 0 and sum(bool(each.frames) for each in process.threads) > 1
+            is_signal = number == 0 and any(each.frames and each is not thread for each in process.threads)
             for variable in source.locks_held(stack.paths[number], frame.line, is_signal=is_signal):
                 yield variable, prefix + _identity(stack, number, variable)
 

@@ -45,7 +45,12 @@ def _covers(node: ast.AST, line: int) -> bool:
 
 def enclosing(path: str, line: int) -> list[ast.AST]:
     """Returns the function or module that a line is in, and then the statements around the line, outermost first."""
-    found: list[ast.AST] = [_parse(text_of(path))]
+    return _enclosing(text_of(path), line)
+
+
+@functools.lru_cache(maxsize=1024)
+def _enclosing(text: str, line: int) -> list[ast.AST]:
+    found: list[ast.AST] = [_parse(text)]
     while True:
         if isinstance(found[-1], ast.With) and any(_covers(item.context_expr, line) for item in found[-1].items):
             return found  # its body may share the line, but has not begun
@@ -92,6 +97,7 @@ def _dotted(node: ast.AST) -> str:
     return text if re.fullmatch(r"[\w.]+", text) else ""
 
 
+@functools.lru_cache(maxsize=4096)
 def _receivers(node: ast.AST, *methods: str) -> list[str]:
     """Returns the variables on which a statement calls one of these methods."""
     functions = [call.func for call in ast.walk(node) if isinstance(call, ast.Call)]

@@ -1,14 +1,16 @@
 """Queries on a snapshot that the wait graph and the rules share."""
 
 from collections import Counter
+from collections.abc import Iterable
 
-from forkwatch.evidence.roles import callers_frame, find_frame, is_idle, main_thread, own_frames, users_frames
+from forkwatch.evidence.roles import callers_frame, find_frame, is_busy, is_idle, main_thread, own_frames, users_frames
 from forkwatch.model.evidence import Exit, Fork, Frame, Process, Snapshot, Thread
 
 # Marks among what a thread `wants` and `holds`.
 GIL = "gil"
 ORPHANED = "orphaned"  # the lock's owner is no thread of its process
 INHERITED = "inherited "  # before the name of a lock that the forking thread held
+_MOST_ALIKE = 8
 _LATEST_RECORD = 10.0  # seconds between a fork and its record, on a crowded machine
 
 
@@ -17,10 +19,18 @@ class Tree:
         self.snapshot = snapshot
         self.processes = {process.pid: process for process in snapshot.processes}
         self._holders: dict[str, list[tuple[Process, str]]] = {}
+        self.claims: dict[str, list[tuple[Process, Thread]]] = {}  # who holds each lock, import or thread
         self._children: dict[int, list[Process]] = {}
         self._workers: dict[int, list[Process]] = {}
+        self._at_work: dict[int, list[Thread]] = {}
+        self._left_out: dict[
+            tuple[int, int], list[int]
+        ] = {}  # by process and thread, the alike ones that it stands for
         for process in snapshot.processes:
             self._children.setdefault(process.parent, []).append(process)
+            for thread in process.threads:
+                for name in set(thread.holds):
+                    self.claims.setdefault(name, []).append((process, thread))
             for channel in process.channels:
                 self._holders.setdefault(channel.id, []).append((process, channel.mode))
 
@@ -44,6 +54,26 @@ class Tree:
                 elif (child.forked and child.python) or child.state == "Z" or is_spawned:
                     found.append(child)
         return self._workers[process.pid]
+
+    def threads_at_work(self, process: Process) -> list[Thread]:
+        """Returns the Python threads that do not wait for work, but only the first few of any that are alike.
+
+        Each may be awaited by all the others, which for a thousand threads would be a million edges.
+        """
+        if process.pid not in self._at_work:
+            found, alike = self._at_work.setdefault(process.pid, []), dict[object, list[Thread]]()
+            for thread in (each for each in process.threads if each.frames):
+                first = alike.setdefault((thread.syscall, is_busy(thread), *thread.frames), [])
+                if len(first) == _MOST_ALIKE:
+                    self._left_out.setdefault((process.pid, first[-1].tid), []).append(thread.tid)
+                elif not is_idle(process, thread):
+                    first.append(thread)
+                    found.append(thread)
+        return self._at_work[process.pid]
+
+    def threads_left_out(self, nodes: Iterable[tuple[int, int]]) -> set[tuple[int, int]]:
+        """Returns the other threads that these stand for in `threads_at_work`."""
+        return {(node[0], tid) for node in nodes for tid in self._left_out.get(node, ())}
 
     def launched(self, process: Process) -> list[Process]:
         """Returns the nearest descendants that are ranks or run the user's code, through any shells and daemons."""

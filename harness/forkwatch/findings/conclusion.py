@@ -67,6 +67,10 @@ def troubles(summary: Summary) -> list[str]:
     return [text for text, applies in parts.items() if applies]
 
 
+def packages_never_imported(summary: Summary) -> list[str]:
+    return sorted({name for cell in summary.cells if not cell.purpose for name in cell.never_imported})
+
+
 def _counts(summary: Summary) -> list[str]:
     ledger, findings = summary.ledger, summary.findings
     parts = troubles(summary)
@@ -84,6 +88,8 @@ def _counts(summary: Summary) -> list[str]:
         "unavailable configuration": sum(cell.status == "unavailable" for cell in summary.cells),
     }
     parts += [plural(count, noun) for noun, count in counts.items() if count]
+    if unused := packages_never_imported(summary):
+        parts.append(f"but no process imported {' or '.join(unused)}")
     for metric, verb in ((HANG_RATE, "hung"), (FAILURE_RATE, "failed")):
         if count := _cells(ledger, metric, "expected"):
             parts.append(f"{plural(count, 'configuration')} {verb} as expected")

@@ -1,7 +1,7 @@
 """Answers the questions about one cell: was it measured, and was it healthy?"""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from forkwatch.model.axes import is_ordered
 from forkwatch.model.ledger import Answer, Question, Result
@@ -62,6 +62,11 @@ def _unfinished_step(run: Run, cell: CellResult, only: str | None = None) -> str
     return None
 
 
+def never_imported(scenario: str, packages: Iterable[str]) -> str:
+    names = " or ".join(packages)
+    return f"no process of {scenario} imported {names}, so finding no difference says nothing of {names}"
+
+
 def answer_cell(run: Run, summary: Summary, question: Question) -> Iterator[Answer]:
     cell = summary.cell(question.cells[0])
     used = cell.start_methods_used
@@ -71,6 +76,10 @@ def answer_cell(run: Run, summary: Summary, question: Question) -> Iterator[Answ
         yield Answer(question, "unmeasured" if question.required else "skipped", why)
     elif cell.start_method and used and cell.start_method not in used:
         yield Answer(question, "skipped", f"{cell.label}: the script chose {' and '.join(used)} itself")
+    elif names := cell.never_imported:
+        # A gate is there to pass or fail a package's code, and it has seen none.
+        is_needed = run.header.kind == "gate" and any(pair.axis in names for pair in run.pairs)
+        yield Answer(question, "unmeasured" if is_needed else "undecided", never_imported(cell.scenario, names))
     elif why := _unfinished_step(run, cell):
         yield Answer(question, "undecided", why)
     elif cell.out_of_budget:

@@ -1,8 +1,11 @@
 """What was seen in a stuck process tree, and what was made of it."""
 
+from typing import Annotated
+
 from msgspec import Struct
 
 from forkwatch.model.records import Name
+from forkwatch.model.text import RAW, VERBATIM, Verbatim
 
 
 class Frame(Struct, frozen=True, array_like=True):
@@ -11,7 +14,7 @@ class Frame(Struct, frozen=True, array_like=True):
     file: str
     line: int
     function: str
-    origin: str
+    origin: Verbatim
 
     @property
     def place(self) -> str:
@@ -23,15 +26,15 @@ class Statement(Struct, frozen=True, array_like=True):
 
     frame: Frame
     end: int
-    kind: str  # "for", "while", "rank condition", "handler" or "finally"
+    kind: Verbatim  # "for", "while", "rank condition", "handler" or "finally"
 
 
 class Thread(Struct, kw_only=True, omit_defaults=True):
     tid: int
     name: str = ""
-    state: str = ""
-    wchan: str = ""
-    syscall: str = ""
+    state: Verbatim = ""
+    wchan: Verbatim = ""
+    syscall: Verbatim = ""
     waits_on: tuple[str, ...] = ()  # "pid:12", "pipe:[5]", "socket:[7]", "lock:INODE", "futex:shared", "timed"
     wants: tuple[str, ...] = ()  # names of the lock, import or thread that it waits for
     holds: tuple[str, ...] = ()  # the same names, and "gil"
@@ -43,8 +46,8 @@ class Thread(Struct, kw_only=True, omit_defaults=True):
     frames: list[Frame] = []  # innermost first
     native: list[Frame] = []
     handling: tuple[str, Frame] | None = None  # a signal, and the handler that is running for it
-    line_digest: str = ""
-    locals: list[str] = []
+    line_digest: Verbatim = ""
+    locals: list[Verbatim] = []  # shown on request, and never stored
 
 
 class Channel(Struct, kw_only=True, omit_defaults=True):
@@ -70,14 +73,14 @@ class Process(Struct, kw_only=True, omit_defaults=True):
     parent: int
     name: str
     inner_pid: int = 0  # as the process sees itself, inside its PID namespace
-    state: str = ""
+    state: Verbatim = ""
     python: bool = False
     forked: bool = False  # made by fork, with no exec since
     age: float = 0.0
     exit: int | None = None  # of a zombie
     threads: list[Thread] = []
     channels: list[Channel] = []
-    environment: dict[str, str] = {}
+    environment: Annotated[dict[str, str], VERBATIM] = {}
     native: dict[str, int] = {}  # library: threads that it started; read only where no audit has them
     alarm: bool = False  # it has a handler for SIGALRM, which could end any wait
     user_signal: bool = False  # likewise for SIGUSR1, SIGUSR2 or SIGHUP, which an operator may send
@@ -98,6 +101,13 @@ class Fork(Struct, kw_only=True, omit_defaults=True):
     native: dict[str, int] = {}  # library: threads that it started
     handlers: dict[str, Frame] = {}
     cuda: bool | None = None
+
+
+class Audit(Struct):
+    """The forks of a cell's warm-up."""
+
+    cell: Verbatim
+    forks: list[Fork]
 
 
 class Rendezvous(Struct, frozen=True):
@@ -142,7 +152,7 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True):
     step: str | None = None
     test: str | None = None
     step_pid: int | None = None  # of the process that the step or the test is in
-    output: str = ""
+    output: Annotated[str, RAW] = ""
     missing: list[str] = []
     silence: float | None = None  # the share of its time since it last printed, if it had printed over a while
 
@@ -154,7 +164,7 @@ class Link(Struct, kw_only=True, omit_defaults=True):
     pid: int
     tid: int
     who: str
-    wait: str
+    wait: Verbatim
     text: str
     frame: Frame | None = None
     caller: Frame | None = None  # the first frame outside the standard library, if `frame` is inside it
@@ -167,7 +177,7 @@ class Link(Struct, kw_only=True, omit_defaults=True):
 
 
 class Diagnosis(Struct, kw_only=True):
-    rule: str
+    rule: Verbatim
     observed: list[tuple[str, Frame | None]]
     inferred: str
     remedy: str
@@ -177,13 +187,14 @@ class Account(Struct, kw_only=True, omit_defaults=True):
     """All that is known of one hang, error or crash."""
 
     signature: Name
-    outcome: str
-    kind: str
+    outcome: Verbatim
+    kind: Verbatim
     title: str
     explanation: str
     chain: list[Link] = []
+    traceback: list[Frame] = []  # of an error or a crash, innermost first
     diagnosis: Diagnosis | None = None
     snapshot: Snapshot
-    cell: str = ""
+    cell: Verbatim = ""
     advice: str = ""  # what to try first, if the cause may be how the script was run
     has_remedies: bool = False  # a fork or a package is involved, so --remedies would have something to try

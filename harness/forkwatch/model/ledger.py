@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from forkwatch.model.text import Composed, Verbatim
+
 Kind = Literal["cell", "health", "metric", "comparison", "control", "gate", "baseline", "search", "record"]
 Result = Literal["ok", "expected", "regression", "unhealthy", "tolerated", "undecided", "skipped", "unmeasured"]
 
@@ -12,8 +14,8 @@ class Question(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """docs/verdicts.md says what each kind asks. One that is not `required` is skipped if it cannot be asked."""
 
     kind: Kind
-    cells: tuple[str, ...] = ()
-    metric: str | None = None
+    cells: tuple[Verbatim, ...] = ()
+    metric: Composed | None = None
     required: bool = True
 
     @property
@@ -27,5 +29,5 @@ class Answer(Struct, frozen=True, omit_defaults=True):
 
     question: Question
     result: Result
-    text: str = ""
-    metric: str | None = None
+    text: Composed = ""
+    metric: Composed | None = None

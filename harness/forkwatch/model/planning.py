@@ -186,3 +186,5 @@ class Environment(Struct, frozen=True, kw_only=True):
     executable: str
     python: str
     packages: dict[str, str]
+    site: str = ""  # its site-packages, if we built it
+    path: tuple[str, ...] = ()  # where it imports from, if it is the user's and so may change during a run

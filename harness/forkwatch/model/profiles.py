@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from forkwatch.model.evidence import Frame
 from forkwatch.model.records import Outcome, Seconds
+from forkwatch.model.text import Setting, Verbatim
 
 PartKind = Literal["import", "process", "sleep", "function"]
 
@@ -21,8 +22,8 @@ class Part(Struct, frozen=True, array_like=True):
 
 
 class Profile(Struct, kw_only=True):
-    cell: str
-    step: str
+    cell: Verbatim
+    step: Setting
     outcome: Outcome
     seconds: Seconds = 0.0
     parts: list[Part] = []

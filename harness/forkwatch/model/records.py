@@ -7,82 +7,90 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from forkwatch.model.axes import axis_value, is_ordered
 from forkwatch.model.sources import Source
+from forkwatch.model.text import ON_AXIS, SETTING, VERBATIM, Composed, OnAxis, Setting, Verbatim
 
 FORMAT = 1
 ACTIVE = "active"
 
 Outcome = Literal["ok", "hang", "error", "crash"]
-DiscardCause = Literal["machine", "crowding", "abandoned", "stuck"]
+DiscardCause = Literal["machine", "crowding", "collision", "edit", "abandoned", "stuck"]
 Status = Literal["measured", "skipped", "unavailable"]
 # Names that reports turn into file names. The pattern keeps a copied store from writing anywhere else.
-Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,119}\Z")]
-Moment = Annotated[str, Meta(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ\Z")]
+Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,119}\Z"), VERBATIM]
+Moment = Annotated[str, Meta(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ\Z"), VERBATIM]
 Seconds = Annotated[float, Meta(ge=0)]
 
 
 class Machine(Struct, frozen=True):
     name: Name
-    cpu: str
+    cpu: Verbatim
     cores: int
     memory_gb: int
-    arch: str
-    gpus: tuple[str, ...] = ()
+    arch: Verbatim
+    gpus: tuple[Verbatim, ...] = ()
 
 
 class Header(Struct, kw_only=True):
     format: int = FORMAT
     run: Name
-    kind: str
+    kind: Verbatim
     started: Moment
     machine: Machine
-    forkwatch: str = ""
-    plan: str = ""
+    forkwatch: Verbatim = ""
+    plan: Verbatim = ""
     seed: int = 0
     jobs: int = 1
-    as_of: str | None = None
+    as_of: Verbatim | None = None
     shard: tuple[int, int] | None = None
     inherited: dict[str, str] = {}
-    versions: dict[str, dict[str, tuple[str, ...]]] = {}  # by block and package: what `latest` and ranges came to
+    versions: Annotated[
+        dict[str, dict[str, tuple[str, ...]]], VERBATIM
+    ] = {}  # by block and package: what `latest` and ranges came to
+    digests_are_safe: bool = False  # its ids and its `plan` were taken of settings whose secrets had been masked
 
 
 class Cell(Struct, kw_only=True):
     id: Name
-    block: str = "run"
-    scenario: str
-    args: tuple[str, ...] = ()
+    block: Verbatim = "run"
+    scenario: Verbatim
+    args: tuple[Setting, ...] = ()
     command: bool = False  # `args` is then the whole command
-    python: str | None = None
-    packages: dict[str, str] = {}
-    asked: tuple[str, ...] = ()
-    replayed: str | None = None
+    python: Verbatim | None = None
+    packages: Annotated[dict[str, str], VERBATIM] = {}
+    asked: tuple[Setting, ...] = ()
+    replayed: Composed | None = None
     untouched: bool = False
-    interpreter: str | None = None  # for an untouched one: ACTIVE, or its path if that lies in the working folder
-    start_method: str | None = None
-    params: dict[str, str] = {}
-    variables: dict[str, str] = {}
-    at: dict[str, str] = {}
+    interpreter: Setting | None = None  # for an untouched one: ACTIVE, or its path if that lies in the working folder
+    start_method: Verbatim | None = None
+    params: Annotated[dict[str, str], SETTING] = {}
+    variables: Annotated[dict[str, str], SETTING] = {}
+    at: Annotated[dict[str, str], ON_AXIS] = {}
     timeout: float = 60.0
     timeout_chosen: bool = False
-    network: str = "loopback"
+    network: Verbatim = "loopback"
     shake: int | None = None
-    as_of: str | None = None
+    as_of: Verbatim | None = None
     lock: Name | None = None
-    isolation: str | None = None
+    isolation: Verbatim | None = None
     status: Status = "measured"
     reason: str | None = None
     notes: tuple[str, ...] = ()
-    script: str | None = None  # a digest of the script, or of the scripts that a command names
-    paths: dict[str, str] = {}  # where each file that is shown by its name alone came from
-    extras: tuple[str, ...] = ()
-    groups: tuple[str, ...] = ()
+    script: Verbatim | None = None  # a digest of the script, or of the scripts that a command names
+    paths: Annotated[dict[str, str], SETTING] = {}  # where each file that is shown by its name alone came from
+    extras: tuple[Verbatim, ...] = ()
+    groups: tuple[Verbatim, ...] = ()
     role: Literal["baseline", "anchor"] | None = None  # of an older lock that a night measures again
-    expect: tuple[str, ...] = ()  # the rates that its block expects to be above zero
+    expect: tuple[Verbatim, ...] = ()  # the rates that its block expects to be above zero
     out_of_budget: bool = False  # the run's budget ended before it had all of its trials
     how: str | UnsetType = UNSET  # to apply the remedy that this cell tries
-    purpose: str | UnsetType = UNSET  # of a cell that a search added, such as "confirming 1.7.0"
-    copy_of: str | UnsetType = UNSET  # the cell that this one measures again, where --disk-limit cut a chain
+    purpose: Composed | UnsetType = UNSET  # of a cell that a search added, such as "confirming 1.7.0"
+    copy_of: Verbatim | UnsetType = UNSET  # the cell that this one measures again, where --disk-limit cut a chain
+    interpreters: tuple[Setting, ...] = ()  # those that its trials were seen to run
+    imported: Annotated[dict[str, str], SETTING] = {}  # each varied package's file, or "" if no trial imported it
     gpus: int | None = None  # how many the machine had
-    released: dict[str, str] = {}  # the day of its Python and of each chosen package, where the index gave one
+    released: Annotated[
+        dict[str, str], VERBATIM
+    ] = {}  # the day of its Python and of each chosen package, where the index gave one
 
     @property
     def label(self) -> str:
@@ -97,10 +105,10 @@ class Cell(Struct, kw_only=True):
 class Known(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A regression that the matrix file expects."""
 
-    metric: str
-    before: str
-    after: str
-    axis: str | None = None
+    metric: Verbatim
+    before: OnAxis
+    after: OnAxis
+    axis: Verbatim | None = None
     control: bool = False
     note: str = ""
 
@@ -108,14 +116,14 @@ class Known(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True)
 class Pair(Struct, kw_only=True, frozen=True):
     """Two cells that are compared, and the rules of the comparison, which are fixed before any trial."""
 
-    cells: tuple[str, str]
-    axis: str
-    metrics: tuple[str, ...]
+    cells: tuple[Verbatim, Verbatim]
+    axis: Verbatim
+    metrics: tuple[Composed, ...]
     alpha: Annotated[float, Meta(gt=0, lt=1)]
     margin: Annotated[float, Meta(gt=0, lt=1)]
     known: tuple[Known, ...] = ()
-    gate: tuple[str, ...] = ()
-    signature: str | None = None
+    gate: tuple[Composed, ...] = ()
+    signature: Verbatim | None = None
     fact_share: Annotated[float, Meta(ge=0, le=1)] = 0.0  # of `alpha`. With none, any difference in a fact is a change
     drift: bool = False  # the two ends of an axis, whose neighbouring values are compared too
 
@@ -124,7 +132,7 @@ class Pair(Struct, kw_only=True, frozen=True):
 
 
 class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
-    cell: str
+    cell: Verbatim
     number: int  # 0 is the warm-up
     round: int
     outcome: Outcome
@@ -135,23 +143,23 @@ class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
     alone: bool = False
     parked: bool = False
     exit: int | None = None
-    steps: dict[str, Seconds] = {}
-    facts: dict[str, Any] = {}
-    methods: tuple[str, ...] = ()
+    steps: Annotated[dict[str, Seconds], SETTING] = {}
+    facts: Annotated[dict[str, Any], SETTING] = {}
+    methods: tuple[Verbatim, ...] = ()
     leftovers: tuple[str, ...] = ()
-    step: str | None = None
-    kind: str | None = None
+    step: Setting | None = None
+    kind: Verbatim | None = None
     signature: Name | None = None
     limit: str | None = None
     seed: int | None = None
-    unfinished: tuple[str, ...] = ()  # steps that were still open when a healthy trial ended
+    unfinished: tuple[Setting, ...] = ()  # steps that were still open when a healthy trial ended
     applied: bool = False  # its cell's remedy changed what the job did
     gpu: bool = False  # it loaded the CUDA driver
     extra: bool = False  # past a fixed number of trials: it confirms a fact, and counts in no rate or time
     discarded: tuple[Outcome, ...] = ()  # how earlier attempts at this trial had ended
-    hung_tests: tuple[str, ...] = ()
-    failed_tests: tuple[str, ...] = ()
-    passed_tests: str = ""  # a `test_digest` for each, unless the trial was ok and no test failed
+    hung_tests: tuple[Setting, ...] = ()
+    failed_tests: tuple[Setting, ...] = ()
+    passed_tests: Verbatim = ""  # a `test_digest` for each, unless the trial was ok and no test failed
 
 
 def test_digest(id: str) -> str:
@@ -162,7 +170,7 @@ def test_digest(id: str) -> str:
 class Discard(Struct, kw_only=True, omit_defaults=True):
     """An attempt at a trial that is not counted."""
 
-    cell: str
+    cell: Verbatim
     number: int
     cause: DiscardCause
     reason: str

@@ -1,6 +1,6 @@
 """What a run concluded: the document that `--json` prints. docs/results.md defines every field."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Struct
 
@@ -10,6 +10,7 @@ from forkwatch.model.ledger import Answer
 from forkwatch.model.nights import Night
 from forkwatch.model.profiles import Cause
 from forkwatch.model.records import FORMAT, Cell, Name, Outcome, Seconds
+from forkwatch.model.text import COMPOSED, SETTING, VERBATIM, Composed, OnAxis, Setting, Verbatim
 
 Verdict = Literal["changed", "same", "undecided"]
 
@@ -35,7 +36,7 @@ class Timing(Struct, frozen=True):
 class Fact(Struct, frozen=True):
     """`values` holds every value seen, if any. `partial` marks a count from trials that were cut short."""
 
-    values: tuple[Any, ...]
+    values: Annotated[tuple[Any, ...], SETTING]
     partial: bool = False
 
 
@@ -44,7 +45,7 @@ class Symptom(Struct, kw_only=True):
 
     signature: Name
     count: int
-    kind: str
+    kind: Verbatim
     title: str = ""
     explanation: str = ""
     new: bool = False
@@ -55,7 +56,7 @@ class Symptom(Struct, kw_only=True):
 class TestResult(Struct, frozen=True):
     """One of pytest's tests that hung or failed. Its rates are over the trials that reached it."""
 
-    id: str
+    id: Setting
     hang_rate: Rate
     failure_rate: Rate
 
@@ -63,15 +64,15 @@ class TestResult(Struct, frozen=True):
 class CellResult(Cell, kw_only=True):
     trials: int = 0
     uncounted: int = 0
-    outcomes: dict[str, int] = {}
+    outcomes: Annotated[dict[str, int], VERBATIM] = {}
     hang_rate: Rate
     failure_rate: Rate
     steps: dict[str, Timing] = {}
-    facts: dict[str, Any] = {}
-    unstable_facts: dict[str, tuple[Any, ...]] = {}
+    facts: Annotated[dict[str, Any], SETTING] = {}
+    unstable_facts: Annotated[dict[str, tuple[Any, ...]], SETTING] = {}
     fork_sites: dict[str, int] = {}
     audit: list[Fork] = []  # the warm-up's first fork at each site
-    start_methods_used: tuple[str, ...] = ()
+    start_methods_used: tuple[Verbatim, ...] = ()
     leftovers: tuple[str, ...] = ()
     hangs: list[Symptom] = []
     failures: list[Symptom] = []
@@ -80,6 +81,11 @@ class CellResult(Cell, kw_only=True):
     uncounted_failures: list[Symptom] = []
     discarded: dict[str, int] = {}  # by reason
     tests: list[TestResult] = []
+
+    @property
+    def never_imported(self) -> list[str]:
+        """The varied packages that its trials did without, from start to end."""
+        return [name for name, file in self.imported.items() if not file] if self.outcomes.get("ok") else []
 
     @property
     def could_hang(self) -> bool:
@@ -96,46 +102,46 @@ class Arm(Struct, frozen=True, omit_defaults=True):
 
 
 class Comparison(Struct, kw_only=True):
-    cells: tuple[str, str]
-    axis: str
-    metric: str
+    cells: tuple[Verbatim, Verbatim]
+    axis: Verbatim
+    metric: Composed
     verdict: Verdict
     arms: tuple[Arm, Arm]
     margin: float | None = None
     alpha: float | None = None
     control: bool = False
-    reason: str | None = None
+    reason: Composed | None = None
     more_pairs: int | None = None
     more_seconds: float | None = None
 
 
 class BlamedCommit(Struct, kw_only=True):
-    hash: str
+    hash: Verbatim
     subject: str
-    date: str
+    date: Verbatim
     files: list[str]  # those of its diff that appear in the evidence
     changed: int  # files in its diff
 
 
 class Finding(Struct, kw_only=True):
     kind: Literal["regression", "improvement", "change"]
-    metric: str
-    cells: tuple[str, str]
-    axis: str
-    before: str
-    after: str
+    metric: Composed
+    cells: tuple[Verbatim, Verbatim]
+    axis: Verbatim
+    before: OnAxis
+    after: OnAxis
     known: bool = False
     control: bool = False
     gated: bool = False
-    scenario: str
+    scenario: Verbatim
     arms: tuple[Arm, Arm]
     alpha: float | None = None
     symptoms: list[Symptom] = []
-    differences: dict[str, tuple[str | None, str | None]] = {}
-    notes: list[str] = []
-    again: str = ""
+    differences: Annotated[dict[str, tuple[str | None, str | None]], VERBATIM] = {}
+    notes: list[Composed] = []
+    again: Composed = ""
     confidence: float | None = None
-    traced_from: list[tuple[str, str]] = []  # the pairs of a night whose change this finding explains
+    traced_from: list[tuple[Verbatim, Verbatim]] = []  # the pairs of a night whose change this finding explains
     causes: list[Cause] = []
     unexplained: float | None = None  # seconds of the difference that are in no cause; None if it was not profiled
     commit: BlamedCommit | None = None
@@ -147,9 +153,9 @@ class Finding(Struct, kw_only=True):
 
 
 class Remedy(Struct, kw_only=True):
-    name: str
+    name: Composed
     how: str
-    cell: str
+    cell: Verbatim
     verdict: Literal["works", "fails", "breaks", "undecided"]
     hang_rate: Rate
     untouched: Rate  # of the arm that it ran beside
@@ -157,41 +163,41 @@ class Remedy(Struct, kw_only=True):
     reason: str = ""
     seconds: float | None = None  # of a healthy trial that ran alone
     cost: float | None = None  # what it adds to those of the arm that `cost_over` names
-    cost_over: str = UNTOUCHED  # or, if that gave no time, the quickest remedy that works
+    cost_over: Composed = UNTOUCHED  # or, if that gave no time, the quickest remedy that works
     poisons_fork: bool | None = None
 
 
 class SearchRecord(Struct, kw_only=True):
-    metric: str | None = None
-    signature: str | None = None
+    metric: Composed | None = None
+    signature: Verbatim | None = None
     trials: int = 0
     seconds: float = 0.0
-    stepped_over: list[str] = []
+    stepped_over: list[Verbatim] = []
     could_miss: int = 0
-    package: str | None = None
-    releases: tuple[str, ...] = ()
+    package: Verbatim | None = None
+    releases: tuple[Verbatim, ...] = ()
     undecided: list[str] = []
-    next: list[str] = []  # the commands that would find the commits
+    next: list[Composed] = []  # the commands that would find the commits
 
 
 class Summary(Struct, kw_only=True):
     format: int = FORMAT
-    run: str
-    machine: str = ""
+    run: Verbatim
+    machine: Verbatim = ""
     complete: bool = True
     cells: list[CellResult] = []
     comparisons: list[Comparison] = []
     findings: list[Finding] = []
     control: Literal["fired", "missed"] | None = None
     warnings: list[str] = []
-    problems: list[str] = []  # why something could not be measured: each earns status 3
-    search: dict[str, Any] | None = None  # `searched` or `night`, in the form that the first release printed
+    problems: list[Composed] = []  # why something could not be measured: each earns status 3
+    search: Annotated[dict[str, Any] | None, COMPOSED] = None  # `searched` or `night`, as first released
     searched: SearchRecord | None = None
     night: Night | None = None
     remedies: list[Remedy] = []
     ledger: list[Answer] = []
     status: int = 0
-    headline: str = ""
+    headline: Composed = ""
 
     def cell(self, id: str) -> CellResult:
         return next(cell for cell in self.cells if cell.id == id)

@@ -17,6 +17,7 @@ from forkwatch.model.records import Pair
 from forkwatch.model.sources import LATEST, Source
 from forkwatch.plan.cells import make_plan
 from forkwatch.plan.known import check_known
+from forkwatch.privacy.given import unguessable
 from forkwatch.runner.recorder import portable
 from forkwatch.runner.session import Session, definite
 
@@ -60,7 +61,8 @@ def _key(block: Block, tonight: Block, job: Job) -> str:
         for axis, value in job.cell.at.items()
         if axis != LOCK and (axis != PYTHON or block.python)
     }
-    return f"{block.name}-{digest(job.cell.scenario, job.cell.args, block.env, at, tonight.pre)[:8]}"
+    settings = [unguessable([block], each) for each in (job.cell.args, block.env, at)]
+    return f"{block.name}-{digest(job.cell.scenario, *settings, tonight.pre)[:8]}"
 
 
 def nightly_cells(

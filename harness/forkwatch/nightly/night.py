@@ -46,7 +46,7 @@ def measure_night(blocks: Sequence[Block], as_of: str | None, pre: bool, options
         summary.warnings += [f"the night {name} has no summary, so it handed on no baselines" for name in passed_over]
         summary.night = Night(
             day=day,
-            unread=session.recorder.scrubber.data(inherited.unread),
+            unread=inherited.unread,
             first=[nightly.id for nightly in followed if not nightly.baseline and summary.cell(nightly.id).trials],
             excused={n.id: [s for blamed in n.accepted for s in blamed.signatures] for n in followed if n.accepted},
         )

@@ -19,6 +19,7 @@ from forkwatch.model.versions import same_value
 from forkwatch.plan.matrix import shipped_file
 from forkwatch.plan.recipes import locks_of, make_recipe
 from forkwatch.plan.scenarios import built_in_names, digest_of, shown_path
+from forkwatch.privacy.given import unguessable
 
 MOST_CELLS = 2000
 RUN_ALPHA = 0.05
@@ -152,7 +153,7 @@ def make_job(block: Block, point: dict[str, str], seed: int, locks: Sequence[Loc
         block.shake,
     )
     cell = Cell(
-        id=hashlib.sha256(msgspec.json.encode(identity, order="sorted")).hexdigest()[:8],
+        id=hashlib.sha256(msgspec.json.encode(unguessable([block], identity), order="sorted")).hexdigest()[:8],
         block=block.name,
         scenario=scenario.name,
         args=block.args,

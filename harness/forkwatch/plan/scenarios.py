@@ -23,6 +23,7 @@ from forkwatch.plan.uvsettings import as_json, with_absolute_paths
 from forkwatch.plan.values import parse_requirement, parse_share
 
 BUILT_IN = Path(__file__).parents[1] / "scenarios"
+_CODE = (".py", ".sh", ".yaml", ".yml", ".toml", ".ini", ".cfg")
 
 
 def built_in_names() -> list[str]:
@@ -35,11 +36,17 @@ def shown_path(path: str) -> str:
     return os.path.basename(path) if relative.startswith("..") else relative
 
 
+def named_files(scenario: Scenario, args: Sequence[str]) -> list[str]:
+    """Returns the scenario's script, and the scripts and settings among its arguments."""
+    words = (word.rpartition("=")[2].partition("::")[0] for word in args)
+    return [*filter(None, [scenario.path]), *(word for word in words if word.endswith(_CODE) and os.path.isfile(word))]
+
+
 def digest_of(scenario: Scenario, args: Sequence[str]) -> str | None:
     """Returns a digest of the scenario's script, or of the scripts that its command names."""
     if scenario.path:
         return scenario.digest or None
-    files = [Path(word) for word in args if word.endswith((".py", ".sh")) and os.path.isfile(word)]
+    files = [Path(file) for file in named_files(scenario, args) if file.endswith((".py", ".sh"))]
     contents = b"".join(read_bytes(file, "script") for file in files)
     return hashlib.sha256(contents).hexdigest()[:12] if files else None
 

@@ -7,6 +7,7 @@ import msgspec
 
 from forkwatch.model.axes import PYTHON
 from forkwatch.model.planning import Job, Recipe
+from forkwatch.privacy.given import unguessable
 
 
 def variant(job: Job, block: str, recipe: Recipe, at: Mapping[str, str], purpose: str | None = None) -> Job:
@@ -14,7 +15,8 @@ def variant(job: Job, block: str, recipe: Recipe, at: Mapping[str, str], purpose
     replace = msgspec.structs.replace
     if purpose:
         block = f"{block} {purpose}"  # so that each purpose has a table of its own
-    id = hashlib.sha256(msgspec.json.encode((job.cell.id, block, recipe.identity, at), order="sorted")).hexdigest()[:8]
+    identity = unguessable([], (job.cell.id, block, recipe.identity, at))
+    id = hashlib.sha256(msgspec.json.encode(identity, order="sorted")).hexdigest()[:8]
     cell = replace(
         job.cell, id=id, block=block, at={**job.cell.at, **at}, as_of=recipe.as_of, purpose=purpose or msgspec.UNSET
     )

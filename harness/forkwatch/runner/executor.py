@@ -1,5 +1,6 @@
 """Carries out plans: resolves their environments, records their cells, and has the scheduler run their trials."""
 
+import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -11,21 +12,25 @@ from forkwatch.findings.rules import judges_times
 from forkwatch.findings.summary import summarize
 from forkwatch.model.ledger import Question
 from forkwatch.model.metrics import Metric
-from forkwatch.model.planning import Environment, Job, Plan
+from forkwatch.model.planning import Block, Environment, Job, Plan
 from forkwatch.model.run import Run
+from forkwatch.plan.scenarios import named_files
 from forkwatch.plan.stages import cut_to_fit, stages_of
+from forkwatch.privacy.records import for_storing
 from forkwatch.runner.limits import Limits
 from forkwatch.runner.listener import Progress
 from forkwatch.runner.options import Options
 from forkwatch.runner.profiles import lacks_profiles, profile_arms
 from forkwatch.runner.recorder import Recorder
 from forkwatch.runner.resolver import Resolver, describe_cells
+from forkwatch.runner.resuming import keep_as_they_were
 from forkwatch.runner.scheduler import Scheduler
 from forkwatch.store.queries import stored_locks
-from forkwatch.store.scrubbing import scrubbed_cell
 from forkwatch.trial.handles import TrialContext
 from forkwatch.trial.resources import usable_memory
 from forkwatch.trial.sandbox import Sandbox
+from forkwatch.trial.sources import Sources
+from forkwatch_probe._wrappers import scripts_of
 
 _PLANNED_SHARE = 0.9  # of the disk limit, since sizes are estimates
 
@@ -39,6 +44,16 @@ class Executor:
         self._options, self._cache, self._sandbox = options, cache, sandbox
         self._resolver, self._recorder = resolver, recorder
         self.limits, self.listener = limits, options.listener
+        self._sources = Sources()
+
+    def keep_sources(self, blocks: Iterable[Block]) -> None:
+        """Notes the files that the blocks run, as they are now. Building an environment can take minutes."""
+        for block in blocks:
+            command = [*filter(None, [block.scenario.path]), *block.args]
+            wrappers = scripts_of(command, os.getcwd(), os.environ.get("PATH", ""))
+            self._sources.keep([*named_files(block.scenario, block.args), *filter(None, wrappers)])
+        if self._recorder.resumed:
+            keep_as_they_were(self._cache, self.run, self._sources)
 
     @property
     def run(self) -> Run:
@@ -114,7 +129,7 @@ class Executor:
         distinct = {resolution.key: resolution for resolution in resolutions.values()}.values()
         if show_plan:
             missing = [resolution for resolution in distinct if not is_built(self._cache, resolution)]
-            shown = [scrubbed_cell(self._recorder.scrubber, cell) for cell in cells]
+            shown = [for_storing(self._recorder.scrubber, cell) for cell in cells]
             self.listener.planned(shown, [*plan.pairs], len(missing), download_size(self._cache, missing))
         self._recorder.record_plan([resolution.lock for resolution in distinct], cells, plan.pairs, questions)
         return resolutions
@@ -128,7 +143,9 @@ class Executor:
     def _context(self) -> TrialContext:
         memory_limit = self._options.memory_limit or usable_memory() // 2
         gpus = len(self.run.header.machine.gpus)
-        return TrialContext(self._sandbox, self._cache.probe(), self._recorder.scrubber, memory_limit, gpus)
+        return TrialContext(
+            self._sandbox, self._cache.probe(), self._recorder.scrubber, memory_limit, gpus, self._sources
+        )
 
     @cached_property
     def _scheduler(self) -> Scheduler:

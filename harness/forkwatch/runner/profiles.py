@@ -11,6 +11,7 @@ from forkwatch.model.planning import Environment, Job
 from forkwatch.model.profiles import Profile
 from forkwatch.model.run import Run
 from forkwatch.model.summary import Finding
+from forkwatch.runner.labels import label_of
 from forkwatch.runner.limits import Limits
 from forkwatch.store.writing import RunWriter
 from forkwatch.trial.execute import run_trial
@@ -41,7 +42,8 @@ def profile_arms(
                 or time.monotonic() + (job.cell.timeout if _hangs(writer, job) else longest) > limits.until
             ):
                 return
-            profiled, handle = msgspec.structs.replace(job, profile=step), TrialHandle(abandon=limits.interrupted)
+            profiled = msgspec.structs.replace(job, profile=step)
+            handle = TrialHandle(label_of(run, job, environment), abandon=limits.interrupted)
             try:
                 result = run_trial(context, profiled, environment, number, handle)
             except (Discarded, Skipped, DeviceUnhealthy, Unavailable):

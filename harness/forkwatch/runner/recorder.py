@@ -9,7 +9,6 @@ import secrets
 from collections.abc import Iterable, Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -22,12 +21,13 @@ from forkwatch.model.planning import Block
 from forkwatch.model.records import Cell, Header, Pair
 from forkwatch.model.run import Run
 from forkwatch.model.summary import Summary
+from forkwatch.privacy.given import unguessable
+from forkwatch.privacy.records import for_storing
+from forkwatch.privacy.scrubber import Scrubber
 from forkwatch.runner.options import Options
 from forkwatch.store.machine import this_machine
-from forkwatch.store.privacy import Scrubber
 from forkwatch.store.queries import stored_signatures, unfinished_run
 from forkwatch.store.reading import read_run
-from forkwatch.store.scrubbing import scrubbed_cell
 from forkwatch.store.writing import RunWriter
 from forkwatch.trial.variables import influential_variables
 
@@ -41,16 +41,17 @@ def new_header(kind: str, blocks: Sequence[Block], request: object, options: Opt
         started=f"{now:%Y-%m-%dT%H:%M:%SZ}",
         machine=this_machine(),
         forkwatch=metadata.version("forkwatch"),
-        plan=digest(kind, [portable(block) for block in blocks], request),
+        plan=digest(kind, [*map(portable, blocks)], unguessable(blocks, request)),
         seed=random.randrange(10**6) if options.seed is None else options.seed,
         jobs=slots,
         as_of=days.pop() if len(days) == 1 else None,
         shard=options.shard,
         inherited=influential_variables(),
+        digests_are_safe=True,
     )
 
 
-def portable(block: Block) -> dict[str, Any]:
+def portable(block: Block) -> object:
     """Returns the block without the paths that differ between checkouts, so that shards agree on their plan."""
     fields = dict(msgspec.to_builtins(block))
     fields["lock"] = block.lock and Path(block.lock).name
@@ -59,7 +60,7 @@ def portable(block: Block) -> dict[str, Any]:
     del fields["scenario"]["launcher"], fields["scenario"]["uv_settings"]  # the script's digest covers these
     fields["locks"] = [Path(lock).name for lock in block.locks]
     later = ("expect", "locks", "extras", "groups", "every")
-    return {name: value for name, value in fields.items() if value or name not in later}
+    return unguessable([block], {name: value for name, value in fields.items() if value or name not in later})
 
 
 class Recorder:
@@ -112,7 +113,7 @@ class Recorder:
         self, locks: Iterable[str], cells: Sequence[Cell], pairs: Sequence[Pair], questions: Sequence[Question]
     ) -> None:
         if self._options.dry_run:
-            self.run.cells |= {cell.id: scrubbed_cell(self.scrubber, cell) for cell in cells}
+            self.run.cells |= {cell.id: for_storing(self.scrubber, cell) for cell in cells}
             return
         for lock in locks:
             self.writer.add_lock(lock)
@@ -122,14 +123,15 @@ class Recorder:
             if not (
                 stored and stored.status != "measured" and (stored.status == "skipped" or self.run.warm_up(cell.id))
             ):
-                self.writer.add_cell(cell)
+                seen = {"imported": stored.imported, "interpreters": stored.interpreters} if stored else {}
+                self.writer.add_cell(msgspec.structs.replace(cell, **seen))
         for pair in pairs:
             self.writer.add_pair(pair)
         self.writer.add_questions(questions)
 
     def conclude(self, summary: Summary, more: Iterable[Answer] = ()) -> Summary:
         """Returns the summary with its ledger. A dry run asks only whether each environment can be resolved."""
-        summary.warnings = self.scrubber.data(summary.warnings)
+        summary = for_storing(self.scrubber, summary)
         if not self._options.dry_run:
             return with_ledger(self.run, summary, more)
         for cell in summary.cells:

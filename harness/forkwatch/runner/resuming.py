@@ -1,10 +1,14 @@
 """Makes a resumed run carry on with what it began with, whatever has been published or edited since."""
 
+import os
+
+from forkwatch.environments.cache import Cache, digest
 from forkwatch.model.errors import BadInput
 from forkwatch.model.locks import locked_packages, locked_python
 from forkwatch.model.planning import Job, Plan, Recipe
 from forkwatch.model.run import Run
 from forkwatch.model.sources import Source, is_path
+from forkwatch.trial.sources import Sources
 
 
 def as_it_began(run: Run, job: Job) -> Recipe:
@@ -40,6 +44,19 @@ def check_unchanged(run: Run, job: Job, lock: str) -> None:
         raise _cannot_resume(run, f"the environment of {stored.label} has changed")
     if stored and stored.script and stored.script != job.cell.script:
         raise _cannot_resume(run, f"the script of {stored.label} has been edited")
+
+
+def remember_sources(cache: Cache, run: Run, sources: Sources) -> None:
+    """Notes the user's files that a run has used. Their paths are private, so that is kept in the cache."""
+    cache.remember(digest("sources", run.header.run), sources.digests())
+
+
+def keep_as_they_were(cache: Cache, run: Run, sources: Sources) -> None:
+    """Has a resumed run follow the files that it used before, and refuses it if one has been edited."""
+    before = cache.recall(digest("sources", run.header.run), dict[str, str]) or {}
+    sources.keep(before)
+    for path, _ in before.items() - sources.digests().items():
+        raise _cannot_resume(run, f"{os.path.basename(path)} has been edited")
 
 
 def check_same_cells(run: Run, plan: Plan) -> None:

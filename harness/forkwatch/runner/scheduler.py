@@ -18,16 +18,20 @@ from forkwatch.model.metrics import HANG_RATE
 from forkwatch.model.planning import Environment, Job, Plan
 from forkwatch.model.records import Discard, Pair, Status
 from forkwatch.plan.groups import connected
+from forkwatch.runner.collisions import Collisions
+from forkwatch.runner.labels import as_it_ran, check_packages, label_of
 from forkwatch.runner.limits import Limits
 from forkwatch.runner.listener import Listener
 from forkwatch.runner.progress import ProgressMeter
 from forkwatch.runner.queues import TrialQueue
+from forkwatch.runner.resuming import remember_sources
 from forkwatch.runner.sampling import trials_left
 from forkwatch.runner.slots import Slots, Ticket
 from forkwatch.runner.workers import Workers
 from forkwatch.store.writing import RunWriter
 from forkwatch.trial.execute import run_trial
 from forkwatch.trial.handles import DeviceUnhealthy, Discarded, Skipped, TrialContext, TrialResult
+from forkwatch.trial.labels import Label
 
 _ATTEMPTS = 3
 
@@ -41,10 +45,12 @@ class Scheduler:
         self._cache, self._context, self._writer = cache, context, writer
         self._limits, self._listener = limits, listener
         self._workers = Workers()
-        self._slots = Slots(limits, namespaces=context.sandbox.refusal is None, gpus=context.gpus)
+        self._collisions = Collisions(context.folder, [writer.folder.parents[1], cache.root])
+        self._slots = Slots(limits, self._collisions, namespaces=context.sandbox.refusal is None, gpus=context.gpus)
         self._meter = ProgressMeter(limits, self._slots)
         self._shuffle = random.Random(writer.run.header.seed)
         self._environments: dict[str, Environment] = {}  # by cell
+        self._labels: dict[str, Label] = {}  # likewise
         self._to_build: deque[tuple[Resolution, list[Job]]] = deque()
         self._queues: list[TrialQueue] = []  # of the groups that may still get trials
         self._controls: list[Pair] = []  # that have not been found yet
@@ -102,6 +108,7 @@ class Scheduler:
         self._writer.add_cell(msgspec.structs.replace(cell, status=status, reason=reason))
 
     def _queue_builds(self, resolutions: dict[str, Resolution]) -> None:
+        self._labels.clear()
         self._environments.clear()  # some may have been evicted
         needed: dict[str, tuple[Resolution, list[Job]]] = {}
         # A resumed run needs no environment for the groups that it had finished.
@@ -181,12 +188,31 @@ class Scheduler:
         ticket.handle.lost_to_crowding = partial(self._slots.lost_to_crowding, ticket)
         self._slots.take(ticket)
         environment = self._environments[ticket.cell]
-        work = partial(run_trial, self._context, ticket.job, environment, ticket.request.number, ticket.handle)
-        self._workers.start(work, partial(self._finished, queue, ticket))
+        if ticket.cell not in self._labels:
+            self._labels[ticket.cell] = label_of(self._writer.run, ticket.job, environment)
+        ticket.handle.label = self._labels[ticket.cell]
+        self._workers.start(partial(self._run, ticket, environment), partial(self._finished, queue, ticket))
+
+    def _run(self, ticket: Ticket, environment: Environment) -> TrialResult:
+        result = run_trial(self._context, ticket.job, environment, ticket.request.number, ticket.handle)
+        check_packages(environment)
+        return result
+
+    def _unless_it_collided(self, ticket: Ticket, result: TrialResult) -> TrialResult | Discarded:
+        job, trial = ticket.job, result.trial
+        if not ticket.shared_the_disk:
+            self._collisions.confirm(job, trial)
+        elif result.account and not result.ran.problem:
+            writes = self._context.writes[job.cell.scenario]
+            if file := self._collisions.shared_file(job, trial, result.account, writes):
+                return Discarded(f"it went wrong beside a trial that shared {file}", "collision", trial.outcome)
+        return result
 
     def _finished(self, queue: TrialQueue, ticket: Ticket, result: object) -> None:
         looked_stuck = self._slots.is_stuck(ticket)
         self._slots.tickets.remove(ticket)
+        if isinstance(result, TrialResult):
+            result = self._unless_it_collided(ticket, result)
         if isinstance(result, Discarded) and result.cause == "crowding":
             self._slots.stop_parking(ticket.group)  # it was our doing, so the trial runs again without that
         abandoned = ticket.handle.abandon.is_set()
@@ -231,10 +257,17 @@ class Scheduler:
         if result.forks:
             self._writer.add_audit(trial.cell, result.forks)
         self._writer.add_trial(trial)
+        if trial.number == 0:
+            remember_sources(self._cache, self._writer.run, self._context.sources)
         self._slots.learn(trial)
         self._meter.add(trial)
-        if result.unhonoured:
-            self._mark(ticket.job, "unavailable", result.unhonoured)
+        cell = self._writer.run.cells[trial.cell]
+        if (ran := as_it_ran(cell, result.ran)) != cell:
+            self._writer.add_cell(ran)
+        if result.ran.problem and cell.status == "measured":
+            self._mark(ticket.job, "unavailable", result.ran.problem)
+            if result.ran.culprit:  # its folder is too private to store
+                self._listener.note(f"{cell.label} ran {result.ran.culprit}")
         if result.unhealthy:
             self._stop_gpu_trials(f"GPU {result.unhealthy[0]} made no context after a trial of {ticket.job.cell.label}")
 

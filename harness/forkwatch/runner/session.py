@@ -11,13 +11,14 @@ from forkwatch.findings.summary import summarize
 from forkwatch.model.planning import Block
 from forkwatch.model.sources import is_path
 from forkwatch.model.summary import Summary
+from forkwatch.privacy.given import Given, given_to_blocks
+from forkwatch.privacy.secrets import looks_secret
 from forkwatch.runner.executor import Executor
 from forkwatch.runner.limits import Limits, stop_on_signal_or_budget
 from forkwatch.runner.options import Options
 from forkwatch.runner.recorder import Recorder, new_header
 from forkwatch.runner.resolver import Resolver
 from forkwatch.runner.versions import choose_versions
-from forkwatch.store.secrets import looks_secret, secrets_in
 from forkwatch.store.writing import check_writable
 from forkwatch.trial.sandbox import Sandbox
 
@@ -34,12 +35,16 @@ class Session(NamedTuple):
 
 
 @contextlib.contextmanager
-def open_session(kind: str, blocks: Sequence[Block], options: Options, request: object = None) -> Iterator[Session]:
+def open_session(
+    kind: str, blocks: Sequence[Block], options: Options, request: object = None, given: Given | None = None
+) -> Iterator[Session]:
     """Yields the parts of a new or resumed run. Only a run with equal blocks and an equal `request` is resumed."""
     if not options.dry_run:
         check_writable(options.results)
     cache, limits = Cache(limit=options.disk_limit), Limits.of(options)
-    recorder = Recorder(new_header(kind, blocks, request, options, limits.slots), options, _given_values(blocks))
+    recorder = Recorder(
+        new_header(kind, blocks, request, options, limits.slots), options, given or given_to_blocks(blocks)
+    )
     with contextlib.ExitStack() as exits:
         exits.callback(cache.release)
         exits.enter_context(stop_on_signal_or_budget(limits, cache))
@@ -55,18 +60,10 @@ def open_session(kind: str, blocks: Sequence[Block], options: Options, request: 
             options.listener.note(f"The value of {name} looks like a secret, so it is not stored. Better to export it.")
         resolver = Resolver(cache, options, recorder.run if recorder.resumed else None)
         executor = Executor(options, cache, limits, sandbox, resolver, recorder)
+        executor.keep_sources(blocks)
         yield Session(options, cache, limits, resolver, recorder, executor)
         if cache.peak:
             options.listener.note(f"Environments and their downloads took up at most {cache.peak / 1e9:.3g} GB.")
-
-
-def _given_values(blocks: Sequence[Block]) -> list[tuple[str, str]]:
-    given: list[tuple[str, str]] = []
-    for block in blocks:
-        given += [(name, value) for name, values in block.vary_env.items() for value in values]
-        given += [(name, value) for name, values in block.params.items() for value in values]
-        given += [*block.env.items(), *secrets_in(block.args)]
-    return given
 
 
 def definite(session: Session, block: Block) -> Block:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from forkwatch.model.planning import Job
 from forkwatch.model.records import Trial
+from forkwatch.runner.collisions import Collisions
 from forkwatch.runner.limits import Limits
 from forkwatch.runner.sampling import Request
 from forkwatch.trial.handles import TrialHandle
@@ -32,7 +33,8 @@ class Ticket:
     launched: float = 0.0
     parked_since: float | None = None
     was_parked: bool = False
-    overlapped: bool = False
+    overlapped: bool = False  # by a build or another trial
+    shared_the_disk: bool = False  # with another trial
     # When, and how many seconds, it lost because woken trials overfilled the slots.
     lost: list[tuple[float, float]] = field(default_factory=list)
 
@@ -56,8 +58,9 @@ class _Healthy:
 
 
 class Slots:
-    def __init__(self, limits: Limits, *, namespaces: bool, gpus: int) -> None:
+    def __init__(self, limits: Limits, collisions: Collisions, *, namespaces: bool, gpus: int) -> None:
         self._limits, self._namespaces, self._gpus = limits, namespaces, gpus
+        self._collisions = collisions
         self.tickets: list[Ticket] = []
         self.building = False  # a build takes one slot
         self._healthy: dict[str, _Healthy] = {}
@@ -81,6 +84,8 @@ class Slots:
     def take(self, ticket: Ticket) -> None:
         ticket.launched = time.monotonic()
         self.tickets.append(ticket)
+        for each in self.tickets if len(self.tickets) > 1 else ():
+            each.shared_the_disk = True
         if len(self.tickets) > 1 or self.building:
             self._mark_overlapped()
 
@@ -162,11 +167,11 @@ class Slots:
         return bool(self._gpus and (job.needs or traits.uses_gpu or traits.check_devices))
 
     def is_exclusive(self, job: Job) -> bool:
-        """Returns whether a job's trial could collide with another, on a port, in /dev/shm or on a GPU."""
+        """Returns whether a job's trial could collide with another, on a port, a file or a GPU."""
         shares_machine = not self._namespaces and not job.overlap
         # A script that declares nothing runs alone until a trial has shown that it leaves the GPU alone.
         may_use_gpu = bool(self._gpus) and not job.overlap and self._loads_cuda.get(job.cell.id, True)
-        is_alone = self._limits.slots == 1 or job.cell.network == "host"
+        is_alone = self._limits.slots == 1 or job.cell.network == "host" or self._collisions.must_run_alone(job)
         return is_alone or shares_machine or may_use_gpu or self.is_on_gpu(job)
 
     def _machine_is_held(self) -> bool:

@@ -52,8 +52,10 @@ def end_clients() -> None:
     """
     for client, server in clients().items():
         tell(f"terminate_client {server} {client}")
-    for process in (*multiprocessing.active_children(), *CHECKS):
-        process.kill()
+    for rank in multiprocessing.active_children():
+        rank.kill()
+    for check in CHECKS:
+        check.kill()
 
 
 @contextlib.contextmanager

@@ -24,7 +24,7 @@ from forkwatch.runner.session import open_session, summarize_session
 from forkwatch.search.blame import Blamer
 from forkwatch.search.boundaries import Candidate
 from forkwatch.search.frame import conclude_search, objective_of, search_jobs
-from forkwatch.search.origins import next_steps
+from forkwatch.search.origins import with_next_steps
 
 
 def _python_releases(cache: Cache, block: Block, first: str, last: str) -> tuple[list[str], list[Release]]:
@@ -95,8 +95,7 @@ def bisect(block: Block, package: str, first: str, last: str, signature: str | N
         blamer.among_releases(package, [Candidate(job.cell.at[package], job) for job in jobs])
         record = SearchRecord(package=package, releases=versions)
         summary = conclude_search(session, blamer.blame, objective, began, record)
-        record.next = next_steps(session.executor, blamer, summary)  # after it is stored: the address may be private
-        return summary
+        return with_next_steps(session.executor, blamer, summary)
 
 
 def narrow(block: Block, good: str, bad: str, signature: str | None, options: Options) -> Summary:
@@ -121,6 +120,5 @@ def narrow(block: Block, good: str, bad: str, signature: str | None, options: Op
         blamer = Blamer(session.executor, session.cache, both, objective, session.recorder.seen_before)
         recipe = msgspec.structs.replace(jobs[0].recipe, uv_settings=settings_of(both))
         blamer.between_locks(msgspec.structs.replace(jobs[0], recipe=recipe), *locks)
-        summary = conclude_search(session, blamer.blame, objective, began, record := SearchRecord())
-        record.next = next_steps(session.executor, blamer, summary)
-        return summary
+        summary = conclude_search(session, blamer.blame, objective, began, SearchRecord())
+        return with_next_steps(session.executor, blamer, summary)

@@ -1,7 +1,6 @@
 """`bisect --repo`: which commit changed it?"""
 
 import contextlib
-import re
 import time
 from dataclasses import replace
 
@@ -92,7 +91,7 @@ def _files_in_evidence(run: Run, finding: Finding) -> list[str]:
             frames += [frame for t in process.threads if (process.pid, t.tid) in threads for frame in t.frames]
     files = [cause.where.partition(":")[0] for cause in finding.causes]
     files += [frame.file for frame in frames if frame.origin == "package"]
-    files += [file for account in accounts for file in re.findall(r'File "([^"]+)"', account.snapshot.output)]
+    files += [frame.file for account in accounts for frame in account.traceback]
     return list(dict.fromkeys(filter(None, files)))
 
 

@@ -4,6 +4,7 @@ import time
 
 import msgspec
 
+from forkwatch.findings.health import never_imported
 from forkwatch.model.errors import BadInput
 from forkwatch.model.ledger import Question
 from forkwatch.model.metrics import Metric
@@ -12,6 +13,7 @@ from forkwatch.model.sources import Source
 from forkwatch.model.summary import SearchRecord, Summary
 from forkwatch.model.words import plural
 from forkwatch.plan.cells import make_plan
+from forkwatch.privacy.records import for_storing
 from forkwatch.runner.session import Session, summarize_session
 from forkwatch.runner.versions import choose_versions
 from forkwatch.search.blame import Blame
@@ -47,11 +49,14 @@ def conclude_search(
     summary = summarize_session(session)
     summary.findings = blame.findings
     # A release that cannot be measured is stepped over. Only a search with no answer counts as unmeasured.
-    record.undecided, summary.warnings = session.recorder.scrubber.data(blame.undecided), list(blame.notes)
+    record.undecided, summary.warnings = list(blame.undecided), list(blame.notes)
     seen = {trial.signature for trials in session.recorder.run.trials.values() for trial in trials.values()}
     if objective.signature and objective.signature not in seen:
         others = ", ".join(sorted(filter(None, seen))) or "none"
         record.undecided.append(f"no trial had the signature {objective.signature}. Those seen: {others}")
+    followed = [cell for cell in summary.cells if record.package in cell.imported and cell.outcomes["ok"]]
+    if followed and all(record.package in cell.never_imported for cell in followed):
+        summary.warnings.append(never_imported(followed[0].scenario, [str(record.package)]))
     stepped_over = {label: why for search in blame.searches for label, why in search.stepped_over.items()}
     for why in dict.fromkeys(stepped_over.values()):
         labels = [label for label, other in stepped_over.items() if other == why]
@@ -67,7 +72,8 @@ def conclude_search(
     record.metric, record.signature = str(objective.chosen) if objective.chosen else None, objective.signature
     record.trials, record.seconds = sum(cell.trials for cell in summary.cells), round(time.monotonic() - began, 1)
     record.stepped_over, record.could_miss = list(stepped_over), len(missable)
-    summary.searched, summary.search = record, msgspec.to_builtins(record)
+    summary.searched = for_storing(session.recorder.scrubber, record)
+    summary.search = msgspec.to_builtins(summary.searched)
     session.recorder.writer.add_questions([Question(kind="search")])
     summary = session.recorder.conclude(summary)
     # A search that ran out of budget stays open, so that the same command carries on with it.

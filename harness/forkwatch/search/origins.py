@@ -13,9 +13,10 @@ SLOW_TO_BUILD = (
 _MUCH_COMPILED = 50 * 2**20
 
 
-def next_steps(executor: Executor, blamer: Blamer, summary: Summary) -> list[str]:
-    """Returns a command for each finding whose package's metadata names a repository."""
-    steps = []
+def with_next_steps(executor: Executor, blamer: Blamer, summary: Summary) -> Summary:
+    """Adds a command for each finding whose package names its repository. That may be private, so store it first."""
+    assert summary.searched
+    steps = summary.searched.next
     for finding in summary.findings if summary.complete else ():
         package = distributions(executor.environment_of(blamer.jobs[finding.cells[1]])).get(finding.axis)
         if package and (url := repository_of(package)):
@@ -23,4 +24,4 @@ def next_steps(executor: Executor, blamer: Blamer, summary: Summary) -> list[str
             command = search_command(summary.cell(finding.cells[1]), finding.axis, ends, url, finding.metric)
             warning = f"# {SLOW_TO_BUILD.format(package=finding.axis)}.\n"
             steps.append(warning + command if compiled_bytes(package) > _MUCH_COMPILED else command)
-    return steps
+    return summary

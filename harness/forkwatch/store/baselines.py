@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from forkwatch.model.locks import lock_name
-from forkwatch.model.nights import Baseline
+from forkwatch.model.nights import Baseline, block_of
+from forkwatch.store.publishing import guessable_blocks
 from forkwatch.store.reading import DamagedRun, read_header, read_with_summary, run_folders
 
 
@@ -52,4 +53,5 @@ def _left_by(folder: Path) -> tuple[dict[str, Baseline], dict[str, str]] | None:
         for lock in filter(None, (baseline.lock, baseline.anchor)):
             if lock_name(run.locks.get(lock, "")) != lock:
                 raise DamagedRun(folder, f"is damaged: locks/{lock}.txt is missing or changed")
-    return summary.night.baselines, run.locks
+    guessable = guessable_blocks(run.header, summary.cells)
+    return {key: each for key, each in summary.night.baselines.items() if block_of(key) not in guessable}, run.locks

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from forkwatch.store.copies import split_own_path, update_for
 from forkwatch.store.git import GitFailed, run_git
+from forkwatch.store.publishing import publishable
 from forkwatch.store.reading import run_folders
 
 _ATTEMPTS = 5
@@ -78,11 +79,14 @@ def _tree_with(results: Path, tip: str | None) -> str | None:
     pushed, written, removed = _runs_on_branch(tip), False, list[str]()
     with tempfile.TemporaryDirectory() as scratch:
         (work := Path(scratch, "work")).mkdir()
-        for folder in run_folders(results):
-            run = folder.relative_to(results).as_posix()
-            update = update_for(pushed.get(run, {}), _files_of(results, folder))
-            _write(work / run, update.write)
-            written = written or bool(update.write)
+        local = {folder.relative_to(results).as_posix(): folder for folder in run_folders(results)}
+        for run in pushed | local:
+            theirs = publishable(as_pushed := pushed.get(run, {}))
+            ours = _files_of(results, local[run]) if run in local else as_pushed
+            update = update_for(theirs, theirs if ours == as_pushed else publishable(ours))
+            mended = {name: data for name, data in theirs.items() if data != as_pushed[name]}
+            _write(work / run, mended | update.write)
+            written = written or bool(mended or update.write)
             removed += [f"{run}/{name}" for name in update.remove]
         if not written:
             return None

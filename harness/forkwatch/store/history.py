@@ -1,4 +1,4 @@
-"""Every stored run with its summary: what all reports start from."""
+"""Every stored run with its summary, fit to be published: what all reports start from."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -9,6 +9,8 @@ from forkwatch.model.evidence import Account
 from forkwatch.model.records import Header
 from forkwatch.model.run import Run
 from forkwatch.model.summary import Summary
+from forkwatch.privacy.given import given_to_cells, scrubber_for
+from forkwatch.privacy.records import without_secrets
 from forkwatch.store.reading import DamagedRun, read_with_summary, run_folders
 from forkwatch.store.shards import missing_shards
 
@@ -60,12 +62,13 @@ def readable_runs(results: Path, summarizer: Summarizer, damaged: list[str]) -> 
 def read_history(results: Path, summarizer: Summarizer) -> History:
     history, blamed = History(), set[str]()
     for folder, run, summary in readable_runs(results, summarizer, history.damaged):
-        history.entries.append(Entry(folder, run.header, summary))
+        scrubber = scrubber_for(given_to_cells(summary.cells))  # an older release may have missed a secret
+        history.entries.append(Entry(folder, run.header, without_secrets(scrubber, summary)))
         blamed.update(cell for finding in summary.findings for cell in finding.cells)
         for account in (account for accounts in run.accounts.values() for account in accounts):
             kept = history.accounts.setdefault(account.signature, {})
             kept.pop(account.cell, None)
-            kept[account.cell] = account
+            kept[account.cell] = without_secrets(scrubber, account)
             for cell in [cell for cell in kept if cell not in blamed][:-_ACCOUNTS_KEPT]:
                 del kept[cell]
     if missing := missing_shards([(entry.header, entry.summary) for entry in history.entries]):

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from forkwatch.model.errors import BadInput
-from forkwatch.model.evidence import Account, Fork
+from forkwatch.model.evidence import Account, Audit
 from forkwatch.model.ledger import Question
 from forkwatch.model.metrics import OUTCOMES
 from forkwatch.model.profiles import Profile
@@ -24,11 +24,6 @@ T = TypeVar("T")
 class DamagedRun(BadInput):
     def __init__(self, folder: Path, problem: str) -> None:
         super().__init__(f"the run {folder.parent.name}/{folder.name} {problem}")
-
-
-class _Audit(msgspec.Struct):
-    cell: str
-    forks: list[Fork]
 
 
 def run_folders(results: Path) -> list[Path]:
@@ -143,7 +138,7 @@ def _read_records(folder: Path) -> Run:
         raise DamagedRun(folder, "is damaged: cells.jsonl lacks a cell that has trials or is compared")
     if any(pair.axis not in run.cells[cell].at for pair in run.pairs for cell in pair.cells):
         raise DamagedRun(folder, "is damaged: pairs.jsonl compares cells along an axis that they are not on")
-    run.audits = {audit.cell: audit.forks for audit in _lines(folder, "audits.jsonl", _Audit)}
+    run.audits = {audit.cell: audit.forks for audit in _lines(folder, "audits.jsonl", Audit)}
     for path in folder.glob("locks/[!.]*.txt"):
         run.locks[path.stem] = _bytes(folder, f"locks/{path.name}").decode(errors="replace").replace("\r\n", "\n")
     for path in sorted(folder.glob("evidence/[!.]*.json")):

@@ -11,19 +11,17 @@ from typing import Any, Self
 import msgspec
 
 from forkwatch.model.errors import BadInput, CannotMeasure
-from forkwatch.model.evidence import Account, Fork
+from forkwatch.model.evidence import Account, Audit, Fork
 from forkwatch.model.ledger import Question
 from forkwatch.model.locks import lock_name
 from forkwatch.model.profiles import Profile
 from forkwatch.model.records import Cell, Discard, Header, Pair, Trial
 from forkwatch.model.run import Run
 from forkwatch.model.summary import Summary
-from forkwatch.store.privacy import Scrubber
-from forkwatch.store.scrubbing import scrubbed, scrubbed_cell, scrubbed_pair
+from forkwatch.privacy.records import for_storing
+from forkwatch.privacy.scrubber import Scrubber
 
 ACCOUNTS_PER_SIGNATURE = 3
-
-_ACCOUNT_PROSE = ("title", "explanation", "advice", "chain", "diagnosis", "snapshot")
 
 
 class StoreFull(CannotMeasure):
@@ -69,7 +67,7 @@ class RunWriter:
     @classmethod
     def create(cls, results: Path, header: Header, scrubber: Scrubber) -> Self:
         folder = results / header.machine.name / header.run
-        header = msgspec.structs.replace(header, inherited=scrubber.data(header.inherited))
+        header = for_storing(scrubber, header)
         draft = folder.with_name(f".{folder.name}")
         try:
             draft.mkdir(parents=True)
@@ -90,12 +88,12 @@ class RunWriter:
 
     def add_cell(self, cell: Cell) -> None:
         """Stores a cell, unless it is unchanged. It may be stored again as more is learnt; its last line stands."""
-        if self.run.cells.get(cell.id) != (cell := scrubbed_cell(self._scrubber, cell)):
+        if self.run.cells.get(cell.id) != (cell := for_storing(self._scrubber, cell)):
             self._append("cells.jsonl", cell)
             self.run.cells[cell.id] = cell
 
     def add_pair(self, pair: Pair) -> None:
-        if (pair := scrubbed_pair(self._scrubber, pair)) not in self.run.pairs:
+        if (pair := for_storing(self._scrubber, pair)) not in self.run.pairs:
             self._append("pairs.jsonl", pair)
             self.run.pairs.append(pair)
 
@@ -106,16 +104,16 @@ class RunWriter:
             self.run.questions.append(question)
 
     def add_trial(self, trial: Trial) -> None:
-        trial = scrubbed(self._scrubber, trial, values=("facts", "steps", "step"), prose=("leftovers",))
+        trial = for_storing(self._scrubber, trial)
         self._append("trials.jsonl", trial)
         self.run.add(trial)
 
     def add_discard(self, discard: Discard) -> None:
-        self._append("discards.jsonl", discard := scrubbed(self._scrubber, discard, prose=("reason",)))
+        self._append("discards.jsonl", discard := for_storing(self._scrubber, discard))
         self.run.discards.append(discard)
 
     def add_profile(self, profile: Profile) -> None:
-        self._append("profiles.jsonl", profile := scrubbed(self._scrubber, profile, values=("step",), prose=("parts",)))
+        self._append("profiles.jsonl", profile := for_storing(self._scrubber, profile))
         self.run.profiles.append(profile)
 
     def add_lock(self, text: str) -> str:
@@ -125,14 +123,13 @@ class RunWriter:
         return name
 
     def add_audit(self, cell: str, forks: list[Fork]) -> None:
-        record = self._scrubber.data(msgspec.to_builtins(forks))
-        self._append("audits.jsonl", {"cell": cell, "forks": record})
-        self.run.audits[cell] = msgspec.convert(record, list[Fork])
+        self._append("audits.jsonl", audit := for_storing(self._scrubber, Audit(cell, forks)))
+        self.run.audits[cell] = audit.forks
 
     def add_account(self, account: Account) -> None:
         kept = self.run.accounts.setdefault(account.signature, [])
         if len(kept) < ACCOUNTS_PER_SIGNATURE or all(other.cell != account.cell for other in kept):
-            account = scrubbed(self._scrubber, account, prose=_ACCOUNT_PROSE)
+            account = for_storing(self._scrubber, account)
             self._write(f"evidence/{account.signature}-{len(kept) + 1}.json", msgspec.json.encode(account) + b"\n")
             kept.append(account)
 

@@ -28,6 +28,13 @@ class OpenStep(NamedTuple):
     due: float
 
 
+class Imported(NamedTuple):
+    module: str
+    file: str
+    python: str
+    for_user: bool  # the user's own code led to it
+
+
 def _frame(site: list[Any]) -> Frame:
     return python_frame(str(site[0]), int(site[1]), str(site[2]))
 
@@ -63,6 +70,11 @@ class Events:
         self.tests = Tests()
         self.skipped: str | None = None
         self.hooked = False  # some process loaded the probe's hooks
+        self.unprobed = False  # a program was started without them, since it would have noticed
+        self.interpreters: dict[str, str] = {}  # the version of each that loaded them, by its path
+        self.imports: list[Imported] = []  # of the packages on the cell's label
+        self.on_source: Callable[[str], None] = lambda _: None  # a warm-up has imported a module of the user's
+        self.on_write: Callable[[str, str], None] = lambda *_: None  # it has written a file, in some way
         self.launched = False  # such a process started another program; noted only in a warm-up with a start method
 
     def close(self) -> None:
@@ -105,8 +117,24 @@ class Events:
     def stored_facts(self) -> dict[str, Any]:
         return {name: _shortened(self._scrub({name: value}).popitem()[1]) for name, value in self.facts.items()}
 
-    def _on_hooked(self, _: dict[str, Any]) -> None:
+    def _on_hooked(self, event: dict[str, Any]) -> None:
         self.hooked = True
+        if event["python"] and len(self.interpreters) < _MOST_KEPT:
+            self.interpreters[str(event["python"])] = str(event["version"])
+
+    def _on_unprobed(self, _: dict[str, Any]) -> None:
+        self.unprobed = True
+
+    def _on_import(self, event: dict[str, Any]) -> None:
+        imported = Imported(str(event["module"]), str(event["file"]), str(event["python"]), bool(event["for_user"]))
+        if imported not in self.imports and len(self.imports) < _MOST_GROUPS:
+            self.imports.append(imported)
+
+    def _on_source(self, event: dict[str, Any]) -> None:
+        self.on_source(str(event["file"]))
+
+    def _on_write(self, event: dict[str, Any]) -> None:
+        self.on_write(str(event["how"]), str(event["path"]))
 
     def _on_session(self, event: dict[str, Any]) -> None:
         self.tests.add_session(event)

@@ -20,9 +20,11 @@ from forkwatch.trial.devices import unhealthy_devices
 from forkwatch.trial.events import Events
 from forkwatch.trial.examination import examine_failure, examine_hang
 from forkwatch.trial.handles import DeviceUnhealthy, Discarded, Skipped, TrialContext, TrialHandle, TrialResult
-from forkwatch.trial.probing import reader_variables
+from forkwatch.trial.labels import what_ran
+from forkwatch.trial.probing import probe_variables, reader_variables
 from forkwatch.trial.resources import disk_is_full, oom_kills
 from forkwatch.trial.sandbox import ContainedProcess
+from forkwatch.trial.sources import Stamp
 from forkwatch.trial.tests import OpenTest, Tests
 from forkwatch.trial.variables import shake_seed, trial_variables
 
@@ -47,17 +49,24 @@ def _run(context: TrialContext, job: Job, environment: Environment, number: int,
     try:
         with (
             context.sandbox.scratch() as scratch,
-            closing(Events(scratch / "events", _scrub_for(context, environment, scratch))) as events,
+            closing(Events(scratch / "events", scrub := _scrub_for(context, environment, scratch))) as events,
         ):
             handle.forks = events.forks
-            variables = trial_variables(job, environment, context.caller, scratch, context.probe, number)
-            variables |= reader_variables(in_namespaces=context.sandbox.refusal is None)
+            variables = trial_variables(job, environment, context.caller, scratch, number)
             folder = variables["HOME"] if job.scenario.traits.private_home else context.folder
             command = _command(job, environment, variables["PATH"])
+            probing = probe_variables(variables, context.probe, scratch, command, folder)
+            variables |= probing | handle.label.variables(environment)
+            variables |= reader_variables(in_namespaces=context.sandbox.refusal is None)
+            events.unprobed = "PYTHONPATH" not in probing
+            _follow_files(context, job, events)
+            edited = _edited_sources(context)
+            copies, private = context.sources.copies(edited, scratch), job.cell.network != "host"
             began, kills_before = time.time(), oom_kills()
-            private = job.cell.network != "host"
-            with context.sandbox.start(command, variables, folder, scratch, private_network=private) as process:
+            with context.sandbox.start(command, variables, folder, scratch, private, copies) as process:
                 ending = await_ending(process, events, job.cell.timeout, context, handle)
+                if changed := context.sources.edited().items() - edited.items():
+                    raise Discarded(f"{os.path.basename(min(changed)[0])} was edited while it ran", "edit")
                 if ending.outcome != "ok" and ending.limit is None:
                     _discard_if_machine_failed(ending, kills_before, scratch)
                 account = None
@@ -86,9 +95,33 @@ def _run(context: TrialContext, job: Job, environment: Environment, number: int,
             trial.facts.setdefault(ERROR, without_specifics(account.title))
     result = TrialResult(trial, events.forks if number == 0 else [], account)
     result.parts = parts_of([*events.sampled.values()], (fork.site for fork in events.forks))
-    if number == 0 and ending.outcome in ("ok", "hang"):
-        result.unhonoured = _unseen_start_method(job, command, environment, events)
+    is_healthy_warm_up = number == 0 and ending.outcome in ("ok", "hang")
+    result.ran = what_ran(job, handle.label, environment, command, events, scrub, is_healthy_warm_up=is_healthy_warm_up)
     return result
+
+
+def _follow_files(context: TrialContext, job: Job, events: Events) -> None:
+    """Has a warm-up's files noted as they come, since other trials start beside it if it hangs."""
+    writes = context.writes[job.cell.scenario]
+
+    def note_write(how: str, path: str) -> None:
+        vars(writes)[how].add(path)
+        if path != job.scenario.path:
+            context.sources.forget(path)
+
+    events.on_write, events.on_source = note_write, lambda path: context.sources.keep([path])
+
+
+def _edited_sources(context: TrialContext) -> dict[str, Stamp]:
+    """Returns the edited files, whose originals the trial is to see in their place."""
+    edited = context.sources.edited()
+    for path, stamp in edited.items():
+        if stamp is None or context.sandbox.refusal:
+            what = "removed" if stamp is None else "edited"
+            raise Unavailable(
+                f"{os.path.basename(path)} was {what} during the run, which measures one version. Run it again"
+            )
+    return edited
 
 
 def _command(job: Job, environment: Environment, path: str) -> list[str]:
@@ -108,20 +141,6 @@ def _scrub_for(context: TrialContext, environment: Environment, scratch: Path) -
     if (home / "pyvenv.cfg").exists():
         own[str(home)] = "<env>"
     return partial(context.scrubber.data, scrub=partial(context.scrubber.value, own=own))
-
-
-def _unseen_start_method(job: Job, command: list[str], environment: Environment, events: Events) -> str | None:
-    """Returns why a warm-up's start method may not have reached the process that it was meant for, if so."""
-    if not job.cell.start_method or events.methods:
-        return None
-    is_python = os.path.realpath(command[0]) == os.path.realpath(environment.executable)
-    if is_python and events.hooked and not events.launched:
-        return None  # every process had the hooks, and none used multiprocessing
-    return (
-        f"no process was seen to use the start method {job.cell.start_method}. A Python that is started with -I, -E "
-        "or -S, or with its own PYTHONPATH, never receives it. Have the wrapper add to PYTHONPATH, or run the script "
-        "itself"
-    )
 
 
 def _discard_if_machine_failed(ending: Ending, kills_before: int, scratch: Path) -> None:

@@ -2,26 +2,28 @@
 
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
 
 from forkwatch.model.evidence import Account, Fork
 from forkwatch.model.profiles import Part
 from forkwatch.model.records import DiscardCause, Outcome, Trial
+from forkwatch.privacy.scrubber import Scrubber
 from forkwatch.trial.activity import Activity
+from forkwatch.trial.labels import Label, Ran
 from forkwatch.trial.sandbox import Sandbox
+from forkwatch.trial.sources import Sources
 
 
-class Scrubber(Protocol):
-    """The store's scrubber. A trial hands it each text before cutting or rewriting that."""
+@dataclass
+class Writes:
+    """The paths, outside its own temp folder, that a scenario's warm-ups were seen to write to."""
 
-    def output(self, text: str) -> str: ...
-
-    def value(self, text: str, own: Mapping[str, str] | None = None) -> str: ...
-
-    def data(self, data: Any, scrub: Callable[[str], str] | None = None) -> Any: ...
+    changed: set[str] = field(default_factory=set)
+    appended: set[str] = field(default_factory=set)
+    locked: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class TrialContext:
     scrubber: Scrubber
     memory_limit: int
     gpus: int = 0
+    sources: Sources = field(default_factory=Sources)
+    writes: defaultdict[str, Writes] = field(default_factory=lambda: defaultdict(Writes))  # by scenario
     folder: str = field(default_factory=os.getcwd)
     caller: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
 
@@ -41,6 +45,7 @@ class TrialContext:
 class TrialHandle:
     """The state that a running trial shares with its scheduler, which uses it to observe or abandon the trial."""
 
+    label: Label = field(default_factory=Label)
     on_change: Callable[[], None] = lambda: None
     audit: Callable[[], list[Fork]] = list  # the warm-up's forks, which may arrive while this trial runs
     forks: list[Fork] = field(default_factory=list)  # this trial's forks, as they happen
@@ -57,7 +62,7 @@ class TrialResult:
     account: Account | None = None
     unhealthy: list[int] = field(default_factory=list)  # the GPUs that failed their check after the trial
     parts: list[Part] = field(default_factory=list)  # of a profiled trial
-    unhonoured: str | None = None  # why the cell's label may not be what really ran
+    ran: Ran = field(default_factory=Ran)
 
 
 class DeviceUnhealthy(Exception):

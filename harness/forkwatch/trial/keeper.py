@@ -82,6 +82,8 @@ def _become_supervisor(harness: socket.socket, output: int, request: dict[str, A
         if request["namespaces"]:
             kernel.die_with_parent()
             kernel.mount_private_folders()
+            for path, copy in request["copies"].items():
+                kernel.show_in_place_of(path, copy)
             if request["private_network"]:
                 kernel.bring_up_loopback()
                 kernel.resolve_own_name_to_loopback(request["scratch"])

@@ -42,6 +42,10 @@ def mount_private_folders() -> None:
     _call("mount", b"shm", b"/dev/shm", b"tmpfs", ctypes.c_ulong(_NOSUID | _NODEV), b"mode=1777")
 
 
+def show_in_place_of(path: str, copy: str) -> None:
+    _call("mount", os.fsencode(copy), os.fsencode(path), None, ctypes.c_ulong(_BIND), None)
+
+
 def resolve_own_name_to_loopback(scratch: str) -> None:
     """Shows the trial a hosts file in which this machine's names mean 127.0.0.1.
 
@@ -57,7 +61,7 @@ def resolve_own_name_to_loopback(scratch: str) -> None:
         others = [words for words in entries if words not in own]
         with open(copy := os.path.join(scratch, "hosts"), "w") as file:
             file.writelines(f"{' '.join(words)}\n" for words in (["127.0.0.1", *names], *others))
-        _call("mount", os.fsencode(copy), b"/etc/hosts", None, ctypes.c_ulong(_BIND), None)
+        show_in_place_of("/etc/hosts", copy)
 
 
 def bring_up_loopback() -> None:

@@ -1,20 +1,27 @@
 """The variables that put the probe into each Python process of a trial or a watched job."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from forkwatch.evidence import procfs
 from forkwatch_probe._events import DUMP_SIGNAL
+from forkwatch_probe._pythonpath import with_probe
 
 STACKS_FILE = "stacks"
 
 
-def probe_variables(inherited: Mapping[str, str], probe: Path, scratch: Path) -> dict[str, str]:
-    """Returns the variables, and creates the file for stacks that they name."""
+def probe_variables(
+    inherited: Mapping[str, str], probe: Path, scratch: Path, command: Sequence[str], folder: str
+) -> dict[str, str]:
+    """Returns the variables, and creates the file for stacks that they name.
+
+    They lack PYTHONPATH if the command would notice that. An environment that we built then still loads the probe.
+    """
     (scratch / STACKS_FILE).touch()
-    return {
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(probe), inherited.get("PYTHONPATH")])),
+    path = with_probe(str(probe), inherited.get("PYTHONPATH"), command, folder, inherited.get("PATH", os.defpath))
+    return ({"PYTHONPATH": path} if path else {}) | {
+        "FORKWATCH_PROBE": str(probe),
         "FORKWATCH_EVENTS": str(scratch / "events"),
         "FORKWATCH_STACKS": f"{DUMP_SIGNAL}:{scratch / STACKS_FILE}",
         "FORKWATCH_OUTER_TEST": inherited.get("PYTEST_CURRENT_TEST", ""),

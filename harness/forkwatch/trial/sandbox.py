@@ -137,8 +137,15 @@ class Sandbox:
 
     @contextlib.contextmanager
     def start(
-        self, command: list[str], variables: dict[str, str], folder: str, scratch: Path, *, private_network: bool = True
+        self,
+        command: list[str],
+        variables: dict[str, str],
+        folder: str,
+        scratch: Path,
+        private_network: bool = True,
+        copies: dict[str, str] | None = None,
     ) -> Iterator[ContainedProcess]:
+        """`copies` has the file that the command is to see at each of some paths. That needs namespaces."""
         request = {
             "command": command,
             "variables": variables,
@@ -146,6 +153,7 @@ class Sandbox:
             "scratch": str(scratch),
             "namespaces": self.refusal is None,
             "private_network": private_network,
+            "copies": copies or {},
         }
         ours, theirs = socket.socketpair()
         reader, writer = os.pipe()

@@ -20,6 +20,9 @@ class OpenTest(NamedTuple):
     pid: int
     began: float
     session: Session
+    # Where tests have a deadline: when its set-up or its body began, and the newest process at that moment.
+    part_began: float = 0.0
+    last_pid: int = 0
 
 
 class Tests:
@@ -37,6 +40,11 @@ class Tests:
     def begin(self, event: dict[str, Any]) -> None:
         pid = int(event["pid"])
         self.open[pid] = OpenTest(str(event["id"]), pid, float(event["at"]), self._sessions.get(pid, Session()))
+
+    def begin_part(self, event: dict[str, Any]) -> None:
+        test, now = self.open[event["pid"]], float(event["at"])
+        began = now if event["restarts"] else test.began
+        self.open[test.pid] = test._replace(began=began, part_began=now, last_pid=int(event["last_pid"]))
 
     def end(self, event: dict[str, Any]) -> None:
         test = self.open.pop(event["pid"])

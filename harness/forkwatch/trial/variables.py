@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from forkwatch.model.planning import Environment, Job
-from forkwatch.trial.probing import probe_variables
 
 # Inherited values are never stored, apart from these, which are known to change how programs start.
 INFLUENTIAL = (
@@ -50,7 +49,7 @@ def shake_seed(seed: int, number: int) -> int:
 
 
 def trial_variables(
-    job: Job, environment: Environment, caller: Mapping[str, str], scratch: Path, probe: Path, number: int
+    job: Job, environment: Environment, caller: Mapping[str, str], scratch: Path, number: int
 ) -> dict[str, str]:
     """Returns the environment of a trial, and creates the temp folder and any private HOME that it names."""
     if job.scenario.traits.private_home:
@@ -70,7 +69,6 @@ def trial_variables(
     variables.update(job.variables)
     variables["PATH"] = os.pathsep.join([str(programs), variables.get("PATH", os.defpath)])
     variables.update({f"FORKWATCH_PARAM_{name}": value for name, value in job.cell.params.items()})
-    variables.update(probe_variables(variables, probe, scratch))
     if number == 0:
         variables["FORKWATCH_AUDIT"] = "1"
     if job.cell.shake is not None:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from forkwatch.trial.tests import OpenTest
 from forkwatch.watch.silence import Silence
 
+_STOOD_STILL = 1.0
+
 
 class Limits(NamedTuple):
     timeout: float | None = None
@@ -28,17 +30,22 @@ class Deadlines:
     ) -> None:
         self._limits, self._began, self._running_tests, self._silence = limits, began, running_tests, silence
         self._pauses: list[tuple[float, float]] = []
+        self._ticked = began
         self._passed: dict[str, object] = {}
 
-    def add_pause(self, began: float, ended: float) -> None:
-        """Leaves out of every deadline a time in which the job was suspended, as by Ctrl-Z."""
-        self._pauses.append((began, ended))
+    def tick(self, longest: float = _STOOD_STILL) -> None:
+        """Call this often. A longer gap means that we were suspended with the job, so it is in no deadline."""
+        now = time.monotonic()
+        if now - self._ticked > longest:
+            self._pauses.append((self._ticked, now))
+        self._ticked = now
 
     def occasion(self, name: str, text: str) -> Occasion:
         """Returns an occasion that concerns the whole job. The test that has run longest is the one to look at."""
         return Occasion(name, text, next(iter(self._running_tests()), None))
 
     def missed(self) -> Occasion | None:
+        self.tick()
         limits = self._limits
         for test in self._running_tests():
             if self._has_passed(f"test in {test.pid}", test.began, limits.test_timeout):
@@ -51,7 +58,7 @@ class Deadlines:
 
     def _has_passed(self, key: str, began: float, limit: float | None) -> bool:
         paused = sum(max(0.0, end - max(start, began)) for start, end in self._pauses)
-        if limit is None or time.monotonic() - began - paused < limit or self._passed.get(key) == began:
+        if limit is None or self._ticked - began - paused < limit or self._passed.get(key) == began:
             return False
         self._passed[key] = began
         return True

@@ -18,7 +18,7 @@ from forkwatch.watch.request import Watched
 _WINDOW = 0.25
 _NO_PROBE = (
     "the record of forks and dead workers, because no process loaded the probe. A Python that is started with -I, -E "
-    "or -S, or with a PYTHONPATH of its own, never does"
+    "or -S, or by a script that replaces or tests PYTHONPATH, never does"
 )
 
 
@@ -69,6 +69,8 @@ def _snapshot(
     snapshot.audit = [fork for process in snapshot.processes if (fork := tree.fork_of(process))]
     if not any(process.python for process in snapshot.processes):
         snapshot.missing += ["stacks, because no process here is Python"] if snapshot.processes else []
+    elif journal and journal.hooked and journal.unprobed:
+        snapshot.missing.append("the record of forks and dead workers below a script that depends on PYTHONPATH")
     elif not (journal and journal.hooked):
         snapshot.missing.append(_NO_PROBE if journal else "the record of forks and dead workers, as the probe is off")
     return snapshot

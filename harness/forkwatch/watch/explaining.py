@@ -12,11 +12,12 @@ from forkwatch.evidence.tree import Tree
 from forkwatch.findings.commands import again
 from forkwatch.model.evidence import Account
 from forkwatch.model.records import Cell
+from forkwatch.privacy.records import without_secrets
+from forkwatch.privacy.scrubber import Scrubber
+from forkwatch.privacy.secrets import secrets_in
 from forkwatch.report.accounts import as_document, as_markdown, as_text
 from forkwatch.report.markdown import fenced
 from forkwatch.report.phrases import visible
-from forkwatch.store.privacy import Scrubber
-from forkwatch.store.secrets import secrets_in
 from forkwatch.trial.tests import OpenTest
 from forkwatch.watch.deadlines import Occasion
 from forkwatch.watch.examination import examine
@@ -28,7 +29,8 @@ _START_UP = 5  # seconds that a test's command allows for starting pytest, beyon
 
 
 def explain(watched: Watched, occasion: Occasion, until: float, *, gently: bool) -> Explanation:
-    scrub = Scrubber(os.environ, secrets_in(watched.request.command)).output
+    scrubber = Scrubber(os.environ, secrets_in(watched.request.command))
+    scrub = scrubber.output
     running = watched.journal.running_tests() if watched.journal else []
     notes = [scrub(note) for note in _notes_on_tests(occasion, running)]
     seconds = time.monotonic() - watched.job.began
@@ -44,7 +46,7 @@ def explain(watched: Watched, occasion: Occasion, until: float, *, gently: bool)
     if occasion.name == "silence" and _may_hold_output(account):
         notes.append("It may be healthy, with its output held in a buffer. To rule that out, set PYTHONUNBUFFERED=1.")
     account.explanation = "\n".join([account.explanation, *notes])
-    account.snapshot.output = ""  # accounts get pasted into trackers
+    account = without_secrets(scrubber, account)  # it gets pasted into trackers
     document = as_document(account, progress, watched.job.pid) | {"occasion": occasion.name, "again": command}
     return Explanation(
         text=f"{as_text(account, progress, stacks=False)}\n{lead}\n  {visible(command)}\n",
@@ -85,7 +87,7 @@ def _can_run_alone(occasion: Occasion, running: list[OpenTest], account: Account
 def _rate_command(watched: Watched, seconds: float, test: OpenTest | None, scrub: Callable[[str], str]) -> str:
     """Returns the `forkwatch run` command for a job that has run for `seconds`, or for one test of it."""
     request, journal = watched.request, watched.journal
-    command, python = request.command, journal.python if journal else ""
+    command, python = request.command, next(iter(journal.interpreters if journal else ()), "")
     deadline = request.limits.timeout or max(_START_UP, 2 * seconds)
     if journal and test:
         file, *names = test.id.split("::", 1)

@@ -105,6 +105,10 @@ class Job:
                 if ended[0] == self.pid:
                     self._process.returncode = os.waitstatus_to_exitcode(ended[1])
 
+    @property
+    def is_stopped(self) -> bool:
+        return self.exit is None and (entry := procfs.stat(self.pid)) is not None and entry.state == "T"
+
     def tree(self) -> list[procfs.Stat]:
         return procfs.tree_under(os.getpid(), without=self.helpers)[1:]
 

@@ -39,9 +39,10 @@ class Journal(Events):
         self._errors: deque[_Error] = deque(maxlen=_MOST_ERRORS)
         self._deaths: deque[tuple[float, Exit]] = deque(maxlen=_MOST_EXITS)
         self._clean_exits: deque[tuple[float, Exit]] = deque(maxlen=_MOST_EXITS)
-        self.python = ""  # the first interpreter that the job started
         self.first_test_at: float | None = None
         self.has_gaps = False
+        self.broken: set[int] = set()  # the processes in which a stuck test was failed
+        self.reported: dict[int, float] = {}  # when each of those had written its reports
 
     def catch_up(self) -> None:
         super().catch_up()
@@ -82,14 +83,17 @@ class Journal(Events):
     def _forget_ended_ranks(self) -> None:
         self.groups = [group for group in self.groups if is_alive(group.pid)]
 
-    def _on_hooked(self, event: dict[str, Any]) -> None:
-        super()._on_hooked(event)
-        self.python = self.python or str(event["python"])
-
     def _on_test(self, event: dict[str, Any]) -> None:
         super()._on_test(event)
         self.first_test_at = self.first_test_at or float(event["at"])
         self._forget_ended_ranks()
+
+    def _on_part(self, event: dict[str, Any]) -> None:
+        self.tests.begin_part(event)
+
+    def _on_reported(self, event: dict[str, Any]) -> None:
+        if event["pid"] in self.broken:
+            self.reported[event["pid"]] = float(event["at"])
 
     def _on_error(self, event: dict[str, Any]) -> None:
         self._errors.append(_Error(float(event["at"]), str(event["worker"]), str(event["text"])))

@@ -54,10 +54,11 @@ class Look:
         self.abandon()
         return explanation
 
-    def wait(self) -> Explanation:
+    def wait(self, tick: Callable[[], None]) -> Explanation:
         while (explanation := self.result()) is None:
             time.sleep(0.01)
             self._job.reap()
+            tick()
         return explanation
 
     def abandon(self) -> None:

@@ -11,13 +11,27 @@ from typing import Literal
 
 from forkwatch.watch.helpers import shared_numbers, start_helper
 
-PASSED_ON = frozenset(
-    signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "ABRT", "WINCH")
-)
+PASSED_ON = frozenset(signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP})
+STOPPING = frozenset((signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU))
 Audience = Literal["process", "group", "everyone"]
 _SENT_BY_KERNEL = 0x80
-_FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH)
+_FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH, *STOPPING)
 _SPREAD = 0.1  # seconds in which one signal reaches all of the processes that it is meant for
+
+
+def is_about_us(info: signal.struct_siginfo) -> bool:
+    """Returns whether a signal only reports on our own doing: a child of ours, or a write to a closed pipe."""
+    return info.si_pid == os.getpid() or (info.si_signo == signal.SIGCHLD and info.si_code > 0)
+
+
+def stop_as_by(number: int) -> bool:
+    """Stops this process until it is continued. Returns False if the kernel ignores that, as no shell could wake it."""
+    if signal.getsignal(number) == signal.SIG_IGN:
+        return True
+    os.kill(os.getpid(), number)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+    return signal.SIGCONT in signal.sigpending()
 
 
 def _has_terminal() -> bool:
@@ -56,7 +70,7 @@ class Witnesses:
         self.pids += [outside, inside]
 
     def audience(self, info: signal.struct_siginfo, received: float) -> Audience:
-        if info.si_code == _SENT_BY_KERNEL and info.si_signo in _FROM_KEYBOARD:
+        if info.si_code == _SENT_BY_KERNEL and info.si_signo in _FROM_TERMINAL:
             return "group"
         time.sleep(max(0.0, received + _SPREAD - time.monotonic()))
         if self._outside[info.si_signo] > received - 5 * _SPREAD:

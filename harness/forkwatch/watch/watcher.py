@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 
 from forkwatch.trial.kernel import adopt_orphans
 from forkwatch.trial.tests import OpenTest
+from forkwatch.watch.breakout import break_out, end_process_tree
 from forkwatch.watch.deadlines import Deadlines, Occasion
 from forkwatch.watch.job import Job, callers_environment
 from forkwatch.watch.looks import Explanation, Look, no_evidence
 from forkwatch.watch.probe_files import ProbeFiles
 from forkwatch.watch.request import Request, Watched
-from forkwatch.watch.signals import PASSED_ON, Audience, Witnesses
+from forkwatch.watch.signals import PASSED_ON, STOPPING, Audience, Witnesses, is_about_us, stop_as_by
 from forkwatch.watch.silence import Silence
 from forkwatch.watch.standby import Standby
 from forkwatch.watch.telling import say
@@ -23,11 +24,11 @@ if TYPE_CHECKING:
     from forkwatch.watch.journal import Journal
 
 MISSED_DEADLINE = 124
-_AWAITED = PASSED_ON | {signal.SIGCHLD, signal.SIGCONT}
 _TICK = 0.1
 _FOR_EVIDENCE, _FOR_EVIDENCE_AT_SIGTERM = 15.0, 2.0
 _OVERRUN = 2.0  # beyond those, for the rules and for a crowded machine
 _FOR_OTHER_NODES = 15.0
+_TO_EXIT = 5.0  # at least, for a pytest that has written its reports
 _SIGTERM = "SIGTERM has arrived"
 _TOO_LATE = (
     "the signal reached the job too, and ended it. Give a --timeout that is shorter than the limit that sent the signal"
@@ -43,6 +44,7 @@ class Watcher:
         self._silence: Silence | None = None
         self._witnesses: Witnesses | None = None
         self._is_explained = False  # so that a SIGTERM is passed on at once
+        self._stopped_by: int | None = None  # a signal such as Ctrl-Z's, which we follow if the job obeys it
 
     def run(self) -> int:
         """Returns the job's exit status, minus the signal that killed it, or MISSED_DEADLINE."""
@@ -75,12 +77,14 @@ class Watcher:
 
     def _start(self) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it were ignored, the kernel would discard the job's status
-        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)
         variables, limits = callers_environment(), self._request.limits
         lost = "forks are not recorded" + (", and tests have no deadline" if limits.test_timeout else "")
         with self._or_go_on(f"the probe cannot be set up, so {lost}"):
             self._probe_files = ProbeFiles()
-            variables |= self._probe_files.variables(variables)
+            variables |= (ours := self._probe_files.variables(variables, self._request.command, limits.test_timeout))
+            if "PYTHONPATH" not in ours:
+                self._warn(f"a script or makefile here depends on PYTHONPATH, so the probe is left out: {lost}")
         with self._or_go_on("processes that leave the job's tree cannot be followed"):
             adopt_orphans()
         with self._or_go_on("a signal to the whole process group will reach the job's first process twice"):
@@ -108,19 +112,28 @@ class Watcher:
                     self._standby.keep_up(self._running_tests()[:1])
         with self._or_go_on("a signal could not be passed on"):
             self._explain_if_sigterm_ended_it()
-        if missed and (alive := job.end()):
+        is_late = missed or (self._journal and self._journal.broken)
+        if is_late and (alive := job.end()):
             self._warn(f"these processes would not end: {', '.join(map(str, alive[:10]))}")
         with self._or_go_on("the helpers could not be ended"):
             self._finish()
-        return MISSED_DEADLINE if missed or job.exit is None else job.exit
+        return MISSED_DEADLINE if is_late or job.exit is None else job.exit
 
     def _await_signal(self) -> None:
-        began = time.monotonic()
-        info = signal.sigtimedwait(_AWAITED, _TICK)
-        if time.monotonic() - began > 10 * _TICK:
-            self._deadlines.add_pause(began, time.monotonic())
-        if info and info.si_signo in PASSED_ON:
+        info = signal.sigtimedwait(PASSED_ON, _TICK)
+        self._deadlines.tick()
+        if info and not is_about_us(info):
             self._handle(info)
+        if self._stopped_by and self._job.is_stopped:
+            self._stop_too(self._stopped_by)
+
+    def _stop_too(self, number: int) -> None:
+        """Lets our shell see that the job has stopped. Where a bare job would not have stopped, it goes on."""
+        self._stopped_by = None
+        self._deadlines.tick()
+        if not stop_as_by(number):
+            self._job.pass_on(signal.SIGCONT, "group" if self._witnesses and self._witnesses.job_group else "process")
+        self._deadlines.tick(longest=0)
 
     def _explain_if_sigterm_ended_it(self) -> None:
         """Slurm signals one process after another, so the job may die just before our own SIGTERM arrives."""
@@ -132,6 +145,8 @@ class Watcher:
         job, received = self._job, time.monotonic()
         if info.si_signo == signal.SIGWINCH and self._silence:
             self._silence.copy_window_size()
+        if info.si_signo in STOPPING or info.si_signo == signal.SIGCONT:
+            self._stopped_by = info.si_signo if info.si_signo in STOPPING else None
         if info.si_pid and info.si_pid in {entry.pid for entry in job.tree()}:
             return  # the job has signalled its parent, or its own group
         audience: Audience = self._witnesses.audience(info, received) if self._witnesses else "process"
@@ -150,12 +165,12 @@ class Watcher:
         self._read_journal()
         job.reap()
         if job.exit is None and not job.has_received(audience):
-            self._tell(_SIGTERM, self._look(self._at_sigterm(), _FOR_EVIDENCE_AT_SIGTERM).wait())
+            self._tell(_SIGTERM, self._look_now(self._at_sigterm(), _FOR_EVIDENCE_AT_SIGTERM))
         elif earlier:
             self._tell(f"{_SIGTERM}, and has reached the job too. This is the job {earlier[0]:.0f} s ago", earlier[1])
         elif job.exit is None:
             heading = f"{_SIGTERM}, and has reached the job too, which may be shutting down by now"
-            self._tell(heading, self._look(self._at_sigterm(), _FOR_EVIDENCE_AT_SIGTERM, gently=True).wait())
+            self._tell(heading, self._look_now(self._at_sigterm(), _FOR_EVIDENCE_AT_SIGTERM, gently=True))
         else:
             self._tell(_SIGTERM, no_evidence(_TOO_LATE))
 
@@ -168,16 +183,40 @@ class Watcher:
     def _check_deadlines(self) -> Occasion | None:
         """Explains a deadline that has passed, and returns it if the job is to be ended."""
         self._read_journal()
+        self._end_pytests_that_cannot_exit()
         if (occasion := self._deadlines.missed()) is None:
             return None
-        outcome = "The job carries on" if self._request.keep_going else "The job will be ended"
+        test = occasion.test if occasion.name == "test-timeout" else None
+        outcome = "The job carries on" if self._request.keep_going else "It fails" if test else "The job will be ended"
         with self._or_go_on(f"{occasion.text}, and the evidence cannot be read"):
             self._standby.stop()
-            explanation = self._look(occasion, _FOR_EVIDENCE).wait()
+            explanation = self._look_now(occasion, _FOR_EVIDENCE)
             self._tell(f"{occasion.text} (--{occasion.name}). {outcome}", explanation)
             if explanation.has_other_nodes and not self._request.keep_going:
                 self._wait_for_other_nodes()
-        return None if self._request.keep_going else occasion
+        return None if self._request.keep_going or (test and self._break_out(test)) else occasion
+
+    def _break_out(self, test: OpenTest) -> bool:
+        def wait() -> None:
+            self._await_signal()
+            self._job.reap()
+            self._read_journal()
+
+        assert self._journal
+        self._journal.broken.add(test.pid)
+        if not (goes_on := break_out(test, self._job, self._journal.tests, wait)):
+            self._say("forkwatch: the test cannot be broken out of, so the job will be ended.\n")
+        return goes_on
+
+    def _end_pytests_that_cannot_exit(self) -> None:
+        """Python waits at exit for its threads, and a test that we failed may have left one stuck."""
+        reported = self._journal.reported if self._journal else {}
+        patience = max(_TO_EXIT, self._request.limits.test_timeout or 0)
+        for pid in [pid for pid, at in reported.items() if time.monotonic() - at > patience]:
+            del reported[pid]
+            if pid in {entry.pid for entry in self._job.tree()}:
+                self._warn("pytest has written its reports, but a stuck test keeps it from exiting. It is ended")
+                end_process_tree(pid)
 
     def _wait_for_other_nodes(self) -> None:
         """Gives their watchers time to read their ranks, which fail as soon as ours are ended."""
@@ -215,6 +254,9 @@ class Watcher:
             return explain(watched, occasion, until, gently=gently)
 
         return Look(self._job, explain, seconds + _OVERRUN)
+
+    def _look_now(self, occasion: Occasion, seconds: float, *, gently: bool = False) -> Explanation:
+        return self._look(occasion, seconds, gently=gently).wait(self._deadlines.tick)
 
     def _tell(self, heading: str, explanation: Explanation) -> None:
         problems = self._request.files.write(heading, explanation)

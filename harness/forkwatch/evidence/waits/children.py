@@ -29,7 +29,7 @@ def on_pool(tree: Tree, process: Process, thread: Thread, frames: list[Frame]) -
     awaited = working_threads(tree, workers)
     awaited += [
         t
-        for t in other_threads(process, thread)
+        for t in other_threads(tree, process, thread)
         if t.thread
         and find_frame(t.thread.frames[-8:], POOL, "worker", "_handle_workers", "_handle_tasks", "_handle_results")
     ]

@@ -13,9 +13,9 @@ from forkwatch.model.words import ending
 def _on_thread(tree: Tree, process: Process, thread: Thread, frames: list[Frame]) -> Wait | None:
     if not frames or frames[0].file != "threading.py":
         return None
-    others = other_threads(process, thread)
+    others = other_threads(tree, process, thread)
     if find_frame(frames[:3], "threading.py", "join", "_shutdown"):
-        idle = [AwaitedThread(process, t) for t in process.threads if t is not thread and t.frames]
+        idle = [] if others else [AwaitedThread(process, t) for t in process.threads if t is not thread and t.frames]
         return Wait("thread", "waits for a thread to end", others or idle, needs="any" if others else "guess")
     return Wait("signal", "waits to be woken by another thread", others + related_workers(tree, process))
 
@@ -51,7 +51,7 @@ def wait_of(tree: Tree, process: Process, thread: Thread) -> Wait:
 
 
 def _by_system_call(tree: Tree, process: Process, thread: Thread, frames: list[Frame]) -> Wait:
-    others = other_threads(process, thread)
+    others = other_threads(tree, process, thread)
     if thread.syscall in ("sleep", "pause") or (thread.syscall == "select" and not thread.waits_on):
         workers = own_workers(tree, process)
         if thread.wakeups:

@@ -53,9 +53,10 @@ def owner_of(tree: Tree, process: Process, thread: Thread) -> AwaitedThread | No
     """Returns the one thread that holds what this one wants. Two claims, as to a semaphore, show no owner."""
     if not (wanted := confirmed_wants(thread)):
         return None
-    places = tree.processes.values() if "futex:shared" in thread.waits_on else [process]
-    owners = [AwaitedThread(each, t) for each in places for t in each.threads if wanted.intersection(t.holds)]
-    return owners[0] if len(owners) == 1 else None
+    claims = (claim for name in wanted for claim in tree.claims.get(name, ()))
+    is_shared = "futex:shared" in thread.waits_on
+    owners = {(each.pid, t.tid): AwaitedThread(each, t) for each, t in claims if is_shared or each is process}
+    return owners.popitem()[1] if len(owners) == 1 else None
 
 
 def on_owned_lock(tree: Tree, process: Process, thread: Thread, frames: list[Frame]) -> Wait | None:
@@ -75,8 +76,9 @@ def on_owned_lock(tree: Tree, process: Process, thread: Thread, frames: list[Fra
 
 def wants_gil(process: Process, thread: Thread) -> Thread | None:
     """Returns the GIL's holder, if this thread is waiting for it."""
-    holder = next((each for each in process.threads if GIL in each.holds and each is not thread), None)
-    if not holder or not thread.frames or "timed" not in thread.waits_on or thread.wakeups < _GIL_WAKEUPS:
+    if not thread.frames or "timed" not in thread.waits_on or thread.wakeups < _GIL_WAKEUPS:
+        return None
+    if not (holder := next((each for each in process.threads if GIL in each.holds and each is not thread), None)):
         return None
     # Beside a holder that runs, a wait with a short timeout looks just the same.
     return None if is_busy(holder) and thread.frames[0].file == "threading.py" else holder

@@ -12,7 +12,7 @@ from forkwatch.model.evidence import Frame, Process, Thread
 def _serving_threads(tree: Tree, peer: Process, *, is_socket: bool) -> list[AwaitedThread]:
     """Returns the threads that could serve a peer's end. Libraries answer sockets on threads of their own."""
     main = [] if tree.is_resting(peer) else main_threads([peer])
-    others = other_threads(peer, main_thread(peer))
+    others = other_threads(tree, peer, main_thread(peer))
     return main + [each for each in others if is_socket or not (each.thread and is_background(peer, each.thread))]
 
 
@@ -51,18 +51,20 @@ def on_stream(tree: Tree, process: Process, thread: Thread, frames: list[Frame])
     if is_loop and not others:
         # The loop always listens on a socket pair of its own, which is not what its tasks wait for.
         text = "has an event loop in which every task is waiting"
-        awaited = other_threads(process, thread) + related_workers(tree, process)
+        awaited = other_threads(tree, process, thread) + related_workers(tree, process)
         return Wait("event loop", text, awaited, outside=not all(ends_of) or "timed" in thread.waits_on)
     if not others:
         text += ", whose other end only it holds" if ends else ", whose other end is outside this tree"
     awaited = [each for peer in others for each in _serving_threads(tree, peer, is_socket=not pipes)]
     awaited = [each for each in awaited if not _is_queued_behind(each.thread, thread)]
     if not awaited and any(end is process for end in ends):  # idle workers hold their ends only by inheritance
-        awaited = [each for each in other_threads(process, thread) if not is_background(process, each.thread or thread)]
+        awaited = [
+            each for each in other_threads(tree, process, thread) if not is_background(process, each.thread or thread)
+        ]
     # A TCP peer may be served by native threads, which have no stacks here.
     is_tcp = any(channel.id in sockets and channel.detail.startswith("tcp") for channel in process.channels)
     is_native = is_tcp and any(not each.frames for peer in others for each in peer.threads)
     needs: Literal["any", "guess"] = "any" if awaited and not is_native else "guess"
-    awaited = awaited or main_threads(others[:1]) or (other_threads(process, thread) if ends else [])
+    awaited = awaited or main_threads(others[:1]) or (other_threads(tree, process, thread) if ends else [])
     outside = bool(is_loop and "timed" in thread.waits_on) or not all(ends_of)  # others mostly just ask again
     return Wait(f"{what} {'write' if writing else 'read'}", text, awaited, "", needs, outside)

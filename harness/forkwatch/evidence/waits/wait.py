@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from forkwatch.evidence.channels import is_tcp_connection
-from forkwatch.evidence.roles import is_idle, main_thread, own_frames, users_frames
+from forkwatch.evidence.roles import main_thread, own_frames, users_frames
 from forkwatch.evidence.tree import Tree
 from forkwatch.model.evidence import Process, Thread
 
@@ -50,11 +50,9 @@ def working_threads(tree: Tree, processes: list[Process]) -> list[AwaitedThread]
     return found
 
 
-def other_threads(process: Process, thread: Thread | None) -> list[AwaitedThread]:
+def other_threads(tree: Tree, process: Process, thread: Thread | None) -> list[AwaitedThread]:
     """Returns the process's other Python threads, apart from those that wait for work."""
-    return [
-        AwaitedThread(process, t) for t in process.threads if t is not thread and t.frames and not is_idle(process, t)
-    ]
+    return [AwaitedThread(process, each) for each in tree.threads_at_work(process) if each is not thread]
 
 
 def own_workers(tree: Tree, process: Process) -> list[AwaitedThread]:

@@ -1,10 +1,11 @@
-"""Removes what is private from every text on its way into the store. Results get pushed to public branches.
+"""Removes what is private from a text. Results get pushed to public branches.
 
 Text must come here before anything cuts or rewrites it, because a changed secret is no longer recognised. Scrubbing
 what is already scrubbed changes nothing.
 """
 
 import contextlib
+import functools
 import getpass
 import hashlib
 import os
@@ -16,7 +17,7 @@ from typing import Any
 from urllib.parse import quote
 
 from forkwatch.model.masks import MASK
-from forkwatch.store.secrets import is_labelled_secret, looks_secret, secret_spans
+from forkwatch.privacy.secrets import is_labelled_secret, looks_secret, secret_spans
 
 _MASKED = r"<\$?[\w-]+>"
 _URL = re.compile(
@@ -35,6 +36,8 @@ _HARMLESS_NAME = re.compile(r"TERM\w*|LANG\w*|LC_\w+|SHLVL|_|GITHUB_(JOB|WORKFLO
 _ANONYMOUS = re.compile(
     r"root|user|runner|nobody|ubuntu|localhost|python|test|ray|worker|main|admin|app|build|data|dev|model|train"
 )
+_COLOUR = re.compile(r"(?:\x1b|\\x1b|\\u001b|\\033)\[[0-9;]*[mK]")
+_LONGEST_VALUE = 50_000  # beyond it, a value is a whole lock, whose only secrets are in addresses
 _SHORTEST_PIECE = 8  # of a secret that the script itself cut short
 
 
@@ -68,6 +71,7 @@ class Scrubber:
 
     def __init__(self, inherited: Mapping[str, str], given: Iterable[tuple[str, str]] = ()) -> None:
         self._masks: dict[str, str] = {}
+        self._short: dict[str, str] = {}  # secrets that are recognised only as a whole value
         self._numbered: dict[str, str] = {}
         self._lock = threading.Lock()
         self.folders: dict[str, str] = {}  # what each mask of a folder stands for. This is never stored.
@@ -77,12 +81,15 @@ class Scrubber:
         for name, value in secrets:
             self._add(name, value)
         anywhere = {text for text in self._masks if len(text) >= 8 and not re.fullmatch("[a-z]{,11}", text)}
+        self._short = {value: self._masks.pop(value) for value in list(self._masks) if len(value) < 4}
+        self._known_secrets = self._pattern(anywhere, ())
+        self.secrets = functools.lru_cache(maxsize=1 << 16)(self._secrets)
+        self.secret_values = functools.lru_cache(maxsize=1 << 16)(self._secret_values)
         shown = {value for _, value in given}
         for name, value in inherited.items():
             ordinary = len(value) < 8 or _HARMLESS_VALUE.fullmatch(value) or _HARMLESS_NAME.fullmatch(name)
             if not (ordinary or value in shown or value.startswith("/")):
                 self._add(name, value)
-        self._short = {value: self._masks.pop(value) for value in list(self._masks) if len(value) < 4}
         self._pieces = [value for _, value in secrets if value in anywhere and "/" not in value[:_SHORTEST_PIECE]]
         identities = {name: mask for name, mask in _identities().items() if name not in self._masks}
         self._known = self._pattern(anywhere, identities)
@@ -97,7 +104,7 @@ class Scrubber:
             return
         name = re.sub(r"\W", "_", name.strip("-")).upper()
         mask, number = f"<${name}>", 1
-        while mask in self._masks.values():  # the values of one axis must stay apart
+        while mask in (*self._masks.values(), *self._short.values()):  # the values of one axis must stay apart
             number += 1
             mask = f"<${name}_{number}>"
         self._masks = dict.fromkeys(_spellings(value), mask) | self._masks | {value: mask}
@@ -120,18 +127,31 @@ class Scrubber:
                 start = text.find(secret[:_SHORTEST_PIECE], start + 1)
         return text
 
-    def _without_secrets(self, text: str, mask_for: Callable[[str], str]) -> str:
-        text = self._without_pieces(self._known.sub(lambda match: self._masks.get(match[0], match[0]), text))
+    def _without(self, known: re.Pattern[str], text: str, mask_for: Callable[[str], str]) -> str:
+        """Returns the text without the `known` values, and without whatever gives itself away as a secret."""
+        plain = _COLOUR.sub("", text)  # which may lie between a label and its value, or inside either
+        masked = self._without_pieces(known.sub(lambda match: self._masks.get(match[0], match[0]), plain))
         parts, done = [], 0
-        for start, end in sorted(secret_spans(text), key=lambda span: (span[0], -span[1])):
-            if start >= done and not MASK.search(text, start, end):
-                parts += [text[done:start], mask_for(text[start:end])]
+        for start, end in sorted(secret_spans(masked), key=lambda span: (span[0], -span[1])):
+            if end > done and re.search(r"[^\W_]", MASK.sub("", masked[(start := max(start, done)) : end])):
+                parts += [masked[done:start], mask_for(masked[start:end])]
                 done = end
-        return "".join([*parts, text[done:]]).encode(errors="replace").decode()
+        masked = "".join([*parts, masked[done:]])
+        return (text if masked == plain else masked).encode(errors="replace").decode()
+
+    def _secrets(self, text: str) -> str:
+        """Returns a text without secrets, and with all else. Call it as `secrets`."""
+        return self._without(self._known_secrets, text, lambda _: "<secret>")
+
+    def _secret_values(self, text: str) -> str:
+        """Likewise for a setting, so that values which differ still differ."""
+        if len(text) > _LONGEST_VALUE:
+            return re.sub(r"//[^/@\s]+@", "//", text)
+        return self._short.get(text) or self._without(self._known_secrets, text, self._numbered_mask)
 
     def output(self, text: str) -> str:
         """Returns a trial's output without secrets and names. Its paths stay until its tracebacks have been read."""
-        return self._without_secrets(text, lambda _: "<secret>")
+        return self._without(self._known, text, lambda _: "<secret>")
 
     def text(self, text: str) -> str:
         """Returns prose without secrets, names, addresses and the folders of absolute paths."""
@@ -151,7 +171,7 @@ class Scrubber:
             text = re.sub(rf"{re.escape(folder)}/(?:[^\s'\"/]+/)*?{_PACKAGES}", "", text).replace(folder, word)
         if self._folder != "/":
             text = re.sub(rf"(?<![\w/.]){re.escape(self._folder)}(?=/|$)", ".", text)
-        text = self._short.get(text) or self._without_secrets(text, self._numbered_mask)
+        text = self._short.get(text) or self._without(self._known, text, self._numbered_mask)
         if text.startswith("/") and " " in (folder := os.path.dirname(text)) and os.path.isdir(folder):
             return self._masked_folder(folder + "/") + os.path.basename(text)
         text = self._spaced.sub(lambda match: f"/{_digest(match[0])}", text)
@@ -173,24 +193,22 @@ class Scrubber:
         with self._lock:
             return self._numbered.setdefault(secret, f"<secret-{len(self._numbered) + 1}>")
 
-    def data(self, data: Any, scrub: Callable[[str], str] | None = None) -> Any:
-        """Scrubs every text in a structure of lists and dictionaries, as prose unless `scrub` is another way."""
+    def key(self, text: str) -> str:
+        """Returns the name of a step, a fact or a variable. Other records refer to it, so it changes least."""
+        return text if text in self._short else self.secret_values(text)
+
+    def data(self, data: Any, scrub: Callable[[str], str]) -> Any:
+        """Scrubs every text in a structure of lists and dictionaries."""
         if isinstance(data, str):
-            return (scrub or self.text)(data)
+            return scrub(data)
         if isinstance(data, dict):
-            return {self.value(key) if "/" in key else key: self._entry(key, item, scrub) for key, item in data.items()}
+            keys = (scrub(key) if "/" in key else self.key(key) for key in data)
+            return dict(zip(keys, (self._entry(key, item, scrub) for key, item in data.items()), strict=True))
         if isinstance(data, list | tuple):
-            return [self.data(item, scrub) for item in data]
+            return type(data)(self.data(item, scrub) for item in data)
         return data
 
-    def _entry(self, key: str, item: Any, scrub: Callable[[str], str] | None) -> Any:
+    def _entry(self, key: str, item: Any, scrub: Callable[[str], str]) -> Any:
         scrubbed = self.data(item, scrub)
-        if (
-            isinstance(item, str)
-            and item
-            and scrubbed == item
-            and not MASK.search(item)
-            and is_labelled_secret(key, item)
-        ):
-            return self._numbered_mask(item) if scrub else "<secret>"
-        return scrubbed
+        is_unmasked = isinstance(item, str) and item and scrubbed == item and not MASK.search(item)
+        return self._numbered_mask(item) if is_unmasked and is_labelled_secret(key, item) else scrubbed

@@ -1,0 +1,116 @@
+"""Scrubs a whole record, each field as its type says. See model/text.py."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from forkwatch.model.axes import Axis
+from forkwatch.model.text import FREE, KIND
+from forkwatch.privacy.scrubber import Scrubber
+
+T = TypeVar("T")
+Ways = Mapping[str, Callable[[str], str]]  # by the kind of text
+# Given a value in its JSON form, the scrubber, its ways, and the axis that the value is on.
+_Walk = Callable[[Any, Scrubber, Ways, str], Any]
+
+
+def for_storing(scrubber: Scrubber, record: T) -> T:
+    ways: Ways = {FREE: scrubber.text, "setting": scrubber.value, "composed": scrubber.secrets}
+    kind: type = type(record)
+    return msgspec.convert(_walk_of(kind)(msgspec.to_builtins(record), scrubber, ways, ""), type(record))
+
+
+def data_without_secrets(scrubber: Scrubber, data: Any, kind: type) -> Any:
+    """Returns a record's JSON form without secrets and raw output. A field that its type lacks is free text."""
+    ways = {FREE: scrubber.secrets, "setting": scrubber.secret_values, "composed": scrubber.secrets}
+    return _walk_of(kind)(data, scrubber, ways, "")
+
+
+def without_secrets(scrubber: Scrubber, record: T) -> T:
+    data = msgspec.to_builtins(record)
+    scrubbed = data_without_secrets(scrubber, data, type(record))
+    return record if scrubbed == data else msgspec.convert(scrubbed, type(record))
+
+
+@functools.cache
+def _walk_of(record: type) -> _Walk:
+    return _walk(inspect.type_info(record), FREE) or _untyped(FREE)
+
+
+def _untyped(kind: str) -> _Walk:
+    def walk(data: Any, scrubber: Scrubber, ways: Ways, axis: str) -> Any:
+        if kind == "raw":
+            return ""
+        if kind != "on axis":
+            return scrubber.data(data, ways[kind])
+        if isinstance(data, dict):
+            return {key: walk(value, scrubber, ways, key) for key, value in data.items()}
+        return scrubber.data(data, ways["setting"]) if Axis.parse(axis).is_setting else data
+
+    return walk
+
+
+def _walk(info: inspect.Type, kind: str) -> _Walk | None:
+    """Returns what scrubs a value of this type, or None if it holds no text to scrub."""
+    if isinstance(info, inspect.Metadata):
+        return _walk(info.type, (info.extra or {}).get(KIND, kind))
+    if kind == "verbatim":
+        return None
+    if isinstance(info, inspect.StructType):
+        return _record(info)
+    if isinstance(info, inspect.StrType | inspect.AnyType) or (isinstance(info, inspect.DictType) and kind != FREE):
+        return _untyped(kind)
+    if isinstance(info, inspect.UnionType):
+        return next(filter(None, (_walk(each, kind) for each in info.types)), None)
+    if isinstance(info, inspect.TupleType):
+        return _in_order([_walk(each, kind) for each in info.item_types])
+    if isinstance(info, inspect.DictType):
+        return _table(info)
+    if isinstance(info, inspect.CollectionType) and (item := _walk(info.item_type, kind)):
+        return lambda data, *rest: type(data)(item(each, *rest) for each in data) if data else data
+    return None
+
+
+def _in_order(walks: list[_Walk | None]) -> _Walk | None:
+    def walk(data: Any, *rest: Any) -> Any:
+        if not data:
+            return data
+        return type(data)(each(item, *rest) if each else item for each, item in zip(walks, data, strict=False))
+
+    return walk if any(walks) else None
+
+
+def _table(info: inspect.DictType) -> _Walk | None:
+    is_key_text, value = _walk(info.key_type, FREE) is not None, _walk(info.value_type, FREE)
+    if isinstance(info.value_type, inspect.StrType | inspect.AnyType):
+        return _untyped(FREE)  # a key may label its value as a secret
+
+    def walk(data: Any, scrubber: Scrubber, *rest: Any) -> Any:
+        items: Iterable[tuple[str, Any]] = data.items()
+        return {
+            scrubber.key(key) if is_key_text else key: value(item, scrubber, *rest) if value else item
+            for key, item in items
+        }
+
+    return walk if is_key_text or value else None
+
+
+def _record(info: inspect.StructType) -> _Walk | None:
+    fields = {field.encode_name: _walk(field.type, FREE) for field in info.fields}
+    if info.array_like:
+        return _in_order(list(fields.values()))
+    unknown = _untyped(FREE)
+
+    def walk(data: Any, scrubber: Scrubber, ways: Ways, axis: str) -> Any:
+        if not data:
+            return data
+        axis = data.get("axis") or axis
+        return {
+            name: each(value, scrubber, ways, axis) if value and (each := fields.get(name, unknown)) else value
+            for name, value in data.items()
+        }
+
+    return walk

@@ -1,0 +1,125 @@
+"""Tells whether a trial may have gone wrong only because another trial was using the same files.
+
+Trials share the working folder and the rest of the disk, as a job's runs do. Most scripts that write there do not
+collide, and most that hang write nothing. So trials overlap until one goes wrong while shared files are changing.
+"""
+
+import contextlib
+import os
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+import psutil
+
+from forkwatch.evidence import procfs
+from forkwatch.model.evidence import Account
+from forkwatch.model.planning import Job
+from forkwatch.model.records import Trial
+from forkwatch.trial.handles import Writes
+
+_MOST_ENTRIES = 20_000
+_CLOCK_TICK = 0.02  # a file's times come from a coarser clock than ours
+_ON_FILES = ("file lock", "lock poll", "named pipe", "collective")  # ranks may meet through a file
+
+
+class Collisions:
+    def __init__(self, folder: str, ours: Iterable[Path]) -> None:
+        """`ours` are the folders that the harness itself writes to."""
+        self._folder, self._ours = folder, {os.path.realpath(path) for path in ours}
+        self._genuine: set[tuple[str, str | None]] = set()  # a scenario, and a signature that is no collision
+        self._doubted: dict[str, set[str | None]] = {}  # by scenario
+
+    def must_run_alone(self, job: Job) -> bool:
+        return bool(self._doubted.get(job.cell.scenario))
+
+    def confirm(self, job: Job, trial: Trial) -> None:
+        """Takes note of a trial that had no other beside it. Its hang is real, so trials may overlap again.
+
+        Overlap gains little where trials fail, and one error can have many causes. So that stays in doubt.
+        """
+        if trial.outcome == "hang":
+            self._genuine.add((job.cell.scenario, trial.signature))
+            self._doubted.get(job.cell.scenario, set()).discard(trial.signature)
+
+    def shared_file(self, job: Job, trial: Trial, account: Account, writes: Writes) -> str | None:
+        """Returns a file on which a trial that ran beside others may have collided with them."""
+        key = (job.cell.scenario, trial.signature)
+        if job.overlap or job.scenario.traits.private_home or key in self._genuine or _is_its_own_doing(account):
+            return None
+        if file := _awaited_lock(account) or next(iter(writes.locked), None) or self._changed(job, trial, writes):
+            self._doubted.setdefault(job.cell.scenario, set()).add(trial.signature)
+            return os.path.basename(file)
+        self._genuine.add(key)
+        return None
+
+    def _changed(self, job: Job, trial: Trial, writes: Writes) -> str | None:
+        since, appended = trial.started - _CLOCK_TICK, writes.appended.copy()
+        named = [path for word in job.args if os.path.exists(path := word.rpartition("=")[2])]
+        written = [path for path in writes.changed.copy() if not any(map(_is_a_cache, Path(path).parents))]
+        gone = [path for path in written if not os.path.lexists(path) and _has_changed(os.path.dirname(path), since)]
+        places = dict.fromkeys(os.path.abspath(path) for path in (*written, *named, self._folder))
+        found = [path for place in places for path in self._changes_in(place, since) if path not in appended]
+        outsiders = _open_elsewhere() if found else set()  # as the log that our own output goes to is
+        return next((path for path in (*gone, *found) if os.path.realpath(path) not in outsiders), None)
+
+    def _changes_in(self, place: str, since: float) -> Iterator[str]:
+        if not os.path.isdir(place):
+            yield from [place] if os.path.isfile(place) and _has_changed(place, since) else []
+            return
+        for folder, changed, files in islice(self._walk(place, since), _MOST_ENTRIES):
+            yield from files
+            if not changed and _has_changed(folder, since):
+                yield folder  # something was removed from it
+
+    def _walk(self, root: str, since: float) -> Iterator[tuple[str, bool, Collection[str]]]:
+        """Yields each folder, whether any entry of it has changed, and the files that have."""
+        left = _MOST_ENTRIES
+        for folder, folders, names in os.walk(root):
+            paths = [os.path.join(folder, name) for name in (*folders, *names)[:left]]
+            changed = [path for path in paths if _has_changed(path, since)]
+            folders[:] = [name for name in folders if self._is_the_jobs(Path(folder, name))]
+            yield folder, bool(changed), [path for path in changed if not os.path.isdir(path)]
+            if (left := left - len(paths)) <= 0:
+                return
+
+    def _is_the_jobs(self, folder: Path) -> bool:
+        is_installed = os.path.exists(folder / "pyvenv.cfg") or folder.name in (".git", "node_modules")
+        return not (is_installed or _is_a_cache(folder) or os.path.realpath(folder) in self._ours)
+
+
+def _is_a_cache(folder: Path) -> bool:
+    """Tools share such a folder safely. pytest builds its own under a temporary name."""
+    return folder.name.startswith(("__pycache__", "pytest-cache-files-")) or os.path.exists(folder / "CACHEDIR.TAG")
+
+
+def _has_changed(path: str, since: float) -> bool:
+    try:
+        return os.lstat(path).st_ctime >= since
+    except OSError:
+        return False
+
+
+def _open_elsewhere() -> set[str]:
+    trials = set()
+    with contextlib.suppress(psutil.Error):
+        trials = {process.pid for process in psutil.Process().children(recursive=True)}
+    others = (pid for pid in procfs.numbers_in("/proc") if pid not in trials)
+    return {procfs.link(f"/proc/{pid}/fd/{n}") for pid in others for n in procfs.numbers_in(f"/proc/{pid}/fd")[:200]}
+
+
+def _is_its_own_doing(account: Account) -> bool:
+    """Returns whether a hang has a cause inside the trial, in which no file and no earlier failure has a part."""
+    snapshot = account.snapshot
+    exits = [each.exit for each in snapshot.exits] + [each.exit for each in snapshot.processes]
+    has_failed = any(exits) or "Traceback" in snapshot.output
+    is_on_files = any(link.wait in _ON_FILES for link in account.chain)
+    return account.outcome == "hang" and account.diagnosis is not None and not (has_failed or is_on_files)
+
+
+def _awaited_lock(account: Account) -> str | None:
+    """Returns words for a file lock that the trial waits for, and that none of its own processes holds."""
+    processes = account.snapshot.processes
+    held = {channel.id for process in processes for channel in process.channels if channel.mode == "holds"}
+    awaited = {name for process in processes for thread in process.threads for name in thread.waits_on}
+    return "a locked file" if any(name.startswith("lock:") for name in awaited - held) else None

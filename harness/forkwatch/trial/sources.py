@@ -1,0 +1,90 @@
+"""Keeps the user's code as it was when a run began, so that every trial of the run measures one version."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+_LARGEST, _MOST_BYTES = 4 << 20, 200 << 20
+
+Stamp = tuple[int, int, int] | None  # it changes whenever a file could have
+
+
+class _Original(NamedTuple):
+    data: bytes
+    status: os.stat_result
+
+
+def _stamp_of(status: os.stat_result) -> Stamp:
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def _stamp(path: str) -> Stamp:
+    try:
+        return _stamp_of(os.stat(path))
+    except OSError:
+        return None
+
+
+def _read(path: str) -> _Original | None:
+    try:
+        status = os.stat(path)
+        return (
+            _Original(Path(path).read_bytes(), status) if os.path.isfile(path) and status.st_size < _LARGEST else None
+        )
+    except OSError:
+        return None
+
+
+class Sources:
+    """The scripts that a run names, and the modules of the user's that its warm-ups import. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._originals: dict[str, _Original] = {}
+        self._outputs: set[str] = set()
+        self._lock, self._size = threading.Lock(), 0
+
+    def keep(self, paths: Iterable[str]) -> None:
+        with self._lock:
+            for path in {*map(os.path.realpath, paths)} - self._outputs:
+                if path not in self._originals and self._size < _MOST_BYTES and (original := _read(path)):
+                    self._originals[path] = original
+                    self._size += len(original.data)
+
+    def forget(self, path: str) -> None:
+        """Stops following a file for good, because it is the job's own output."""
+        with self._lock:
+            self._outputs.add(path := os.path.realpath(path))
+            self._originals.pop(path, None)
+
+    def digests(self) -> dict[str, str]:
+        with self._lock:
+            return {path: hashlib.sha256(original.data).hexdigest() for path, original in self._originals.items()}
+
+    def edited(self) -> dict[str, Stamp]:
+        """Returns the files that no longer hold what they did, each as it is now."""
+        found = {}
+        with self._lock:
+            for path, original in self._originals.items():
+                if (stamp := _stamp(path)) == _stamp_of(original.status):
+                    continue
+                if (now := _read(path)) and now.data == original.data:
+                    self._originals[path] = now
+                else:
+                    found[path] = stamp
+        return found
+
+    def copies(self, paths: Iterable[str], scratch: Path) -> dict[str, str]:
+        """Writes the originals of these files into a trial's folder, and returns the copy of each."""
+        copies = {}
+        for number, path in enumerate(paths):
+            if (original := self._originals.get(path)) is None:
+                continue
+            (data, status), copy = original, scratch / f"source-{number}"
+            copy.write_bytes(data)
+            copy.chmod(status.st_mode)
+            os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))  # Python tells stale bytecode by this
+            copies[path] = str(copy)
+        return copies

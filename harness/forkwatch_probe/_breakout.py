@@ -1,0 +1,76 @@
+"""Fails the running test when `watch` says that it is stuck."""
+
+from __future__ import annotations
+
+import sys
+import time
+
+from forkwatch_probe._events import BREAK_SIGNAL, emit
+from forkwatch_probe._wrappers import read_start
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any
+
+
+def _last_pid() -> int:
+    """Returns the id of the newest process. Start times are too coarse to say which part of a test started one."""
+    try:
+        return int(read_start("/proc/loadavg", 200).split()[-1])
+    except (ValueError, IndexError):
+        return 0
+
+
+def _is_in_a_test(frame: FrameType | None) -> bool:
+    """Returns whether pytest would take an exception raised here for the outcome of a test or of a fixture."""
+    while frame is not None and (frame.f_globals.get("__name__"), frame.f_code.co_name) != (
+        "_pytest.runner",
+        "from_call",
+    ):
+        frame = frame.f_back
+    return frame is not None
+
+
+class Breakout:
+    """A pytest plugin, for a session whose tests have a deadline."""
+
+    def __init__(self, deadline: float) -> None:
+        self._deadline, self._now = deadline, time.monotonic
+        self._message = f"forkwatch: the test has not ended after {deadline:g} s (--test-timeout)"
+        self._began, self._is_broken = float("inf"), False
+        signal = sys.modules["_signal"]
+        try:
+            signal.signal(BREAK_SIGNAL, self._fail)
+        except ValueError:
+            pass  # tests run on another thread, which no signal interrupts
+
+    def _fail(self, _: int, frame: FrameType | None) -> None:
+        __tracebackhide__ = True
+        if self._now() - self._began >= self._deadline:  # or else the signal was meant for the test before
+            self._is_broken = True
+            if _is_in_a_test(frame):
+                raise sys.modules["_pytest.outcomes"].Failed(self._message)
+
+    def pytest_runtest_logstart(self) -> None:
+        self._began, self._is_broken = self._now(), False
+        emit("part", last_pid=_last_pid(), restarts=False)
+
+    pytest_runtest_logstart.pytest_impl = {"trylast": True}  # type: ignore[attr-defined]
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if self._is_broken and not report.failed:  # it has caught what was raised, or is expected to fail
+            vars(report).pop("wasxfail", None)
+            report.outcome, report.longrepr = "failed", self._message
+        if report.when == "setup" or self._is_broken:
+            # After a break, its fixtures get a deadline of their own to be torn down in.
+            self._began = self._now() if self._is_broken else self._began
+            emit("part", last_pid=_last_pid(), restarts=self._is_broken)
+            self._is_broken = False
+
+    pytest_runtest_logreport.pytest_impl = {"tryfirst": True}  # type: ignore[attr-defined]
+
+    def pytest_unconfigure(self) -> None:
+        emit("reported")
+
+    pytest_unconfigure.pytest_impl = {"trylast": True}  # type: ignore[attr-defined]
