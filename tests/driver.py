@@ -12,6 +12,7 @@ import uuid
 from pathlib import Path
 
 import psutil
+from package_index import OK
 
 ROOT = Path(__file__).parents[1]
 PROGRAMS = Path(__file__).with_name("programs")
@@ -61,8 +62,16 @@ class Driver:
         self._started = []
 
     def script(self, source, name="script.py"):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (self.folder / name).write_text(textwrap.dedent(source))
         return name
+
+    def project(self, folder, name, dependencies=(), more="", source=OK):
+        """Writes a checkout with a flat layout, which builds with no download."""
+        self.script(source, f"{folder}/{name}/__init__.py")
+        build = '[build-system]\nrequires = ["uv_build"]\nbuild-backend = "uv_build"\n[tool.uv.build-backend]'
+        table = f'[project]\nname = "{name}"\nversion = "0.1"\ndependencies = {json.dumps(dependencies)}'
+        self.script(f'{table}\n{more}\n{build}\nmodule-root = ""', f"{folder}/pyproject.toml")
 
     def spawn(self, command, env=None, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.folder} | options

@@ -24,8 +24,20 @@ def test_init_gives_a_valid_project_and_overwrites_nothing(forkwatch):
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")
 def test_the_workflows_pass_actionlint(forkwatch):
-    done = forkwatch.execute(["actionlint", *ROOT.glob(".github/workflows/*.yml")])
+    forkwatch("init", "--pages", status=0)
+    done = forkwatch.execute(
+        ["actionlint", *(p for f in (ROOT, forkwatch.folder) for p in f.glob(".github/workflows/*"))]
+    )
     assert done.returncode == 0, done.stdout
+
+
+def test_the_dashboard_is_published_only_on_request(forkwatch):
+    forkwatch("init", "private", status=0)
+    assert "will be public" in forkwatch("init", "public", "--pages", status=0).stdout
+    private, public = (
+        (forkwatch.folder / n / ".github/workflows/forkwatch.yml").read_text() for n in ("private", "public")
+    )
+    assert "name: dashboard" in private and "pages" not in private.lower() and "deploy-pages" in public
 
 
 def test_two_checkouts_push_results_at_once(forkwatch):
@@ -110,7 +122,7 @@ def test_doctor_names_what_is_lost_and_the_remedy(forkwatch):
         c["name"]: c for c in forkwatch.json("doctor", env={"FORKWATCH_ISOLATION": "subreaper"}, status=0)["checks"]
     }
     assert checks["namespaces"]["state"] == "limited"
-    assert "--overlap" in checks["namespaces"]["remedy"]
+    assert all(word in checks["namespaces"]["remedy"] for word in ("--overlap", "SYS_ADMIN", "NET_ADMIN"))
     assert "broken   results" in forkwatch("doctor", f"--results={forkwatch.script('')}/x", status=3).stdout
 
 
@@ -119,7 +131,7 @@ def test_clean_spares_results_and_environments_in_use(forkwatch, uses_demo):
     forkwatch("run", *uses_demo, "--with=demo==1.0", "--trials=1", status=0)
     running = forkwatch.start("run", *uses_demo, "--with=demo==1.6", "--trials=5000", "--jobs=1")
     wait_until(lambda: len(forkwatch.stored("trials.jsonl")) > 2)
-    for gentle in ("--dry-run", "--older-than=1h"):
+    for gentle in ("--dry-run", "--older-than=1h", "--older-than=7d"):
         forkwatch("clean", gentle, status=0)
         assert len(list(forkwatch.folder.glob("environments/*/bin"))) == 2
     assert "kept: in use" in forkwatch("clean", status=0).stdout

@@ -19,6 +19,7 @@ def test_a_lost_node_costs_a_retry_and_nothing_of_ray_reaches_a_trial(forkwatch,
         fact("ray", sorted(name for name in os.environ if name.startswith(("RAY_", "OMP_", "SPT_"))))
         fact("blocked", len(signal.pthread_sigmask(signal.SIG_BLOCK, [])))
         fact("handlers", [signal.getsignal(signal.SIGTERM) == signal.SIG_DFL, signal.getsignal(2) != signal.SIG_IGN])
+        fact("gpus", os.environ.get("CUDA_VISIBLE_DEVICES"))
         time.sleep(0.3)
     """)
     forkwatch.script("{}", "ray_bootstrap_config.yaml")
@@ -43,5 +44,6 @@ def test_a_lost_node_costs_a_retry_and_nothing_of_ray_reaches_a_trial(forkwatch,
     assert [cell["outcomes"] for cell in cells] == [{"ok": 8, "hang": 0, "error": 0, "crash": 0}] * 4
     assert len(forkwatch.stored("trials.jsonl")) == 4 * 9
     ours = sorted(name for name in STAY_ON_LOOPBACK if name.startswith("RAY_"))
-    assert all(cell["facts"] == {"forks": 0, "ray": ours, "blocked": 0, "handlers": [True, True]} for cell in cells)
+    facts = {"forks": 0, "ray": ours, "blocked": 0, "handlers": [True, True], "gpus": ""}
+    assert all(cell["facts"] == facts for cell in cells)
     assert (forkwatch.folder / "too_big").read_text().startswith("3 forkwatch: no node of the cluster has 64 CPUs")

@@ -19,6 +19,9 @@ int cuDevicePrimaryCtxRetain(void **context, int device) { return device == 1 &&
 CONTROL = """#!/bin/sh
 if [ "$1" = -d ]; then command=start; else read command; fi
 echo "$CUDA_MPS_PIPE_DIRECTORY $command" >> "$HEARD"
+echo "$command: $CUDA_VISIBLE_DEVICES" >> devices
+# The real one does not quit while a client lives.
+[ "$command" = quit ] && [ -e rank ] && while grep -qs ') S' /proc/$(cat rank)/stat; do sleep 0.1; done
 case $command in get_server_list) echo 70;; get_client_list*) echo $CLIENTS;; esac
 """
 
@@ -83,6 +86,22 @@ def test_the_mps_daemon_is_private_checked_and_told_before_its_clients_end(forkw
     assert (forkwatch.folder / folders[0]).is_dir()
     assert (commands[0], *commands[-2:]) == ("start", f"terminate_client 70 {clients}", "quit")
     assert ("not clients of the private MPS daemon" in done.stderr) == (clients != "4242")
+
+
+def test_the_mps_daemon_has_its_own_devices_and_quits_beside_a_stalled_rank(forkwatch):
+    install(forkwatch, "nvidia-cuda-mps-control", CONTROL)
+    code = """
+        from forkwatch.scenarios.mps_rank_leaves import *
+        with private_daemon("."):
+            (rank := multiprocessing.Process(target=time.sleep, args=(600,), daemon=True)).start()
+            open("rank", "w").write(str(rank.pid))
+            print(os.environ.get("CUDA_VISIBLE_DEVICES"))
+    """
+    done = forkwatch.execute(
+        [sys.executable, forkwatch.script(code)], env={"HEARD": "heard", "CUDA_VISIBLE_DEVICES": "2,3"}
+    )
+    assert (done.returncode, done.stdout) == (0, "None\n")
+    assert (forkwatch.folder / "devices").read_text().startswith("start: 2,3\n")
 
 
 NVIDIA_SMI = """#!/bin/sh

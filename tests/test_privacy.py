@@ -30,7 +30,7 @@ def test_nothing_private_reaches_the_store_or_the_site(forkwatch):
     text = "".join(path.read_text() for path in files if path.name != "plotly.min.js")
     private = ("tok-9f8e7d6c", "pa55word", "corp.example", "margarethe", "k3y-material", "/srv/", forkwatch.mark)
     assert [each for each in (*private, str(forkwatch.folder.parent), str(ROOT)) if each in text] == []
-    assert all(kept in text for kept in ("RuntimeError", "data.bin", "PLAIN=kept"))
+    assert all(kept in text for kept in ("RuntimeError", "input.txt", "PLAIN=kept"))
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import base64
 import datetime
-import json
 import os
 import shlex
 import sys
@@ -24,17 +23,7 @@ PINNED = f"--python={sys.executable}"
 
 
 def write(forkwatch, name, text):
-    (forkwatch.folder / name).parent.mkdir(parents=True, exist_ok=True)
     return forkwatch.script(text, name)
-
-
-def project(forkwatch, folder, name, dependencies=(), more="", source=OK):
-    write(forkwatch, f"{folder}/{name}/__init__.py", source)
-    build = (
-        '[build-system]\nrequires = ["uv_build"]\nbuild-backend = "uv_build"\n[tool.uv.build-backend]\nmodule-root = ""'
-    )
-    table = f'[project]\nname = "{name}"\nversion = "0.1"\ndependencies = {json.dumps(dependencies)}'
-    write(forkwatch, f"{folder}/pyproject.toml", f"{table}\n{more}\n{build}")
 
 
 def uv(forkwatch, *words, **options):
@@ -76,8 +65,8 @@ def test_requirements_files(forkwatch, text, expected):
 
 
 def test_folders_wheels_and_git_entries_are_installed_and_followed(forkwatch):
-    project(forkwatch, "local", "local", ["trim==1.0"])
-    project(forkwatch, "repo", "cloned")
+    forkwatch.project("local", "local", ["trim==1.0"])
+    forkwatch.project("repo", "cloned")
     (file := forkwatch.folder / "packed-1-py3-none-any.whl").write_bytes(wheel("packed", "1", OK))
     git = ["git", "-C", "repo", "-c", "user.name=a", "-c", "user.email=a@invalid"]
     forkwatch.execute([*git, "init"])
@@ -97,12 +86,12 @@ def test_folders_wheels_and_git_entries_are_installed_and_followed(forkwatch):
 @pytest.fixture
 def locked(forkwatch):
     """A project in `mine`, with a local dependency beside it, and its uv.lock."""
-    project(forkwatch, "lib", "lib")
+    forkwatch.project("lib", "lib")
     more = f"""requires-python = "=={PYTHON}.*"
 [project.optional-dependencies]\nfast = ["engine==1.1"]
 [dependency-groups]\ndev = ["trim==1.0"]\ndocs = ["socks"]
 [tool.uv.sources]\nlib = {{ path = "../lib" }}"""
-    project(forkwatch, "mine", "mine", ["demo==1.0", "lib", "undated; sys_platform == 'win32'"], more)
+    forkwatch.project("mine", "mine", ["demo==1.0", "lib", "undated; sys_platform == 'win32'"], more)
     uv(forkwatch, "lock", "--project=mine")
     return {"mine": "0.1", "lib": "0.1", "demo": "1.0", "trim": "1.0"}
 
@@ -177,7 +166,7 @@ def test_an_environment_that_does_not_match_its_lock_is_refused(forkwatch):
     ],
 )
 def test_a_scripts_header_is_read_as_uv_run_reads_it(forkwatch, tmp_path_factory, header, expected):
-    project(forkwatch, "lib", "lib")
+    forkwatch.project("lib", "lib")
     assert installed(forkwatch, header=header, cwd=tmp_path_factory.mktemp("elsewhere")) == [expected]
 
 
@@ -203,7 +192,7 @@ def test_two_locks_are_an_axis(forkwatch, uses_demo):
 
 
 def test_narrowing_with_a_local_package(forkwatch):
-    project(forkwatch, "mine", "mine", ["engine"], source="from engine import work")
+    forkwatch.project("mine", "mine", ["engine"], source="from engine import work")
     script = forkwatch.script("import mine, forkwatch_probe\nwith forkwatch_probe.step('work', 1):\n    mine.work()")
     locks = [write(forkwatch, f"{version}.txt", f"engine=={version}") for version in ("1.0", "1.3")]
     (finding,) = forkwatch.json("narrow", script, *locks, "--with=./mine", "--overlap", status=0)["findings"]
@@ -290,7 +279,7 @@ def test_a_requirements_file_names_its_index(forkwatch, wheel_index, index):
 def test_a_locks_private_index_gets_its_credentials(forkwatch, wheel_index):
     table = f'[[tool.uv.index]]\nname = "wheels"\nurl = "{wheel_index.url}"\nexplicit = true'
     more = f'requires-python = ">={PYTHON}"\n{table}\n'
-    project(forkwatch, "mine", "mine", ["flame==2.5.0"], more + '[tool.uv.sources]\nflame = { index = "wheels" }')
+    forkwatch.project("mine", "mine", ["flame==2.5.0"], more + '[tool.uv.sources]\nflame = { index = "wheels" }')
     forkwatch.variables |= {
         "UV_INDEX_WHEELS_USERNAME": "me",
         "UV_INDEX_WHEELS_PASSWORD": "s3cr3tpass",
@@ -334,10 +323,10 @@ def test_a_free_threaded_python_runs_without_the_gil(forkwatch):
 
 
 def test_a_workspace_gives_the_member_that_one_is_in_and_its_lock_works_elsewhere(forkwatch):
-    project(forkwatch, "ws/parts/a", "a", ["trim==1.0"])
-    project(forkwatch, "ws/parts/b", "b", ["engine==1.1"])
+    forkwatch.project("ws/parts/a", "a", ["trim==1.0"])
+    forkwatch.project("ws/parts/b", "b", ["engine==1.1"])
     more = f'requires-python = "=={PYTHON}.*"\n[tool.uv.workspace]\nmembers = ["parts/*"]\n'
-    project(forkwatch, "ws", "top", ["a"], more + "[tool.uv.sources]\na = { workspace = true }")
+    forkwatch.project("ws", "top", ["a"], more + "[tool.uv.sources]\na = { workspace = true }")
     uv(forkwatch, "lock", "--project=ws")
     assert installed(forkwatch, "--lock=ws/uv.lock") == [{"top": "0.1", "a": "0.1", "trim": "1.0"}]
     inside = installed(forkwatch, "--lock=../../uv.lock", cwd=forkwatch.folder / "ws/parts/b")

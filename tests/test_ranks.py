@@ -4,11 +4,12 @@ import json
 import os
 import pickle
 import random
+import signal
 import time
 
 import msgspec
 import pytest
-from driver import PROGRAMS
+from driver import PROGRAMS, wait_until
 
 from bench.ranks import generated_node, write_nodes
 from forkwatch.evidence.accounts import account_for_hang
@@ -115,3 +116,13 @@ def test_a_dump_is_read_only_if_it_is_this_jobs_and_plain_data(tmp_path):
 
 def test_spans():
     assert spans([5, 0, 1, 2, 3, 6, 9]) == "0-3, 5, 6, 9"
+
+
+@pytest.mark.parametrize(("step", "rank"), [(None, None), ("0", 0)])
+def test_slurms_batch_script_is_no_rank(forkwatch, step, rank):
+    env = {"SLURM_PROCID": "0", "SLURM_NTASKS": "4", "SLURM_JOB_ID": "7", "SLURM_STEP_ID": step}
+    job = ("python", forkwatch.script("import time; time.sleep(600)"))
+    process = forkwatch.start("watch", "--timeout=1", "--keep-going", "--json=a.json", *job, env=env)
+    wait_until(lambda: (path := forkwatch.folder / "a.json").exists() and path.read_text().endswith("}\n"))
+    process.send_signal(signal.SIGINT)
+    assert json.loads((forkwatch.folder / "a.json").read_text())["snapshot"]["processes"][0].get("rank") == rank

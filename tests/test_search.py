@@ -1,5 +1,6 @@
 """bisect, narrow, nightly and gate, on small real wheels."""
 
+import hashlib
 import json
 import shlex
 import signal
@@ -62,7 +63,8 @@ def test_a_change_that_vanishes_at_one_date_is_a_dependencys(forkwatch, uses_app
 
 
 def test_users_own_locks_are_narrowed_to_a_release(forkwatch, uses_app):
-    forkwatch.script("App==1.0\nengine==1.0 \\\n  --hash=sha256:00\ntrim==1.0", "requirements.txt")
+    digest = hashlib.sha256(wheel("engine", "1.0", OK)).hexdigest()
+    forkwatch.script(f"App==1.0\nengine==1.0 \\\n  --hash=sha256:{digest}\ntrim==1.0", "requirements.txt")
     packages = {"app": "2.0", "engine": "1.3", "trim": "2.0"}
     forkwatch.script(
         "".join(f'[[packages]]\nname = "{n}"\nversion = "{v}"\n' for n, v in packages.items()), "pylock.toml"

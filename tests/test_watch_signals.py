@@ -61,6 +61,52 @@ def test_a_signal_arrives_once_at_those_that_it_was_meant_for(forkwatch, number,
     assert process.returncode == 0 and bool(errors) == (number == signal.SIGTERM)
 
 
+def test_every_signal_that_can_be_caught_reaches_the_job(forkwatch):
+    numbers = sorted(map(int, signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM}))
+    source = f"""
+        import os, signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, {numbers})
+        for _ in {numbers}:
+            print(flush=True)
+            print(signal.sigtimedwait({numbers}, 30).si_signo, end="")
+    """
+    process = forkwatch.start("watch", "--", PYTHON, forkwatch.script(source), start_new_session=True)
+    heard = ""
+    for number in numbers:
+        heard += process.stdout.readline()
+        process.send_signal(number)
+    heard += process.communicate(timeout=30)[0]
+    assert ([*map(int, heard.split())], process.returncode) == (numbers, 0)
+
+
+def test_a_stop_that_a_bare_job_would_not_obey_does_not_stop_it(forkwatch):
+    """The kernel ignores SIGTSTP in a process group that no shell could continue."""
+    process = forkwatch.start("watch", "--", PYTHON, forkwatch.script(COUNTER), start_new_session=True)
+    await_counter(forkwatch)
+    process.send_signal(signal.SIGTSTP)
+    time.sleep(0.5)
+    (forkwatch.folder / "go").touch()
+    assert process.wait(30) == 0
+
+
+def test_a_thousand_threads_are_explained_at_sigterm(forkwatch):
+    source = """
+        import queue, threading
+        jobs = queue.Queue()
+        def work():
+            jobs.get()
+        for thread in (threads := [threading.Thread(target=work) for _ in range(1000)]):
+            thread.start()
+        print(flush=True)
+        threads[0].join()
+    """
+    process = forkwatch.start("watch", "--", PYTHON, forkwatch.script(source))
+    process.stdout.readline()
+    process.terminate()
+    errors = process.communicate(timeout=30)[1]
+    assert "script.py:5 work" in errors and "(and 998 alike)" in errors
+
+
 def start_stuck_job(forkwatch):
     job = [PYTHON, str(PROGRAMS / "lock_at_fork.py")]
     process = forkwatch.start("watch", "--", *job, start_new_session=True)
@@ -140,11 +186,14 @@ def test_the_job_has_the_terminal_and_ctrl_c_reaches_it_once(forkwatch, terminal
     assert "forkwatch:" not in terminal.seen
 
 
-def test_time_under_ctrl_z_is_in_no_deadline(forkwatch, terminal):
-    terminal.type(f"{PYTHON} -m forkwatch watch --timeout=5 -- {PYTHON} {forkwatch.script(COUNTER)}\n")
+@pytest.mark.parametrize("job", [f"{PYTHON} script.py", "sh -c 'echo; touch ready-1 ready-2; sleep 4.5'"])
+def test_time_under_ctrl_z_is_in_no_deadline(forkwatch, terminal, job):
+    """The shell's job is stopped at once, while the watcher is still importing."""
+    forkwatch.script(COUNTER)
+    terminal.type(f"{PYTHON} -m forkwatch watch --timeout=4 -- {job}\n")
     await_counter(forkwatch)
     terminal.type("\x1a")
     terminal.expect("Stopped")
-    time.sleep(6)
+    time.sleep(5)
     terminal.type("(sleep 1; touch go) & fg %1; echo status=$?\n")
     terminal.expect("status=0")

@@ -21,7 +21,7 @@ _RECIPES = {
     "just": ("justfile", "Justfile", ".justfile"),
     "task": ("Taskfile.yml", "Taskfile.yaml"),
 }
-_READS_THE_NEXT = frozenset((".", "source", "include", "-include", "-f", "sh", "bash", "dash", "zsh"))
+_INCLUDES, _RUNS_THE_NEXT = (".", "source", "include", "-include"), ("-f", "sh", "bash", "dash", "zsh")
 _SUFFIXES = (".sh", ".bash", ".zsh", ".mk", ".env", ".sbatch", ".slurm")
 _BETWEEN_WORDS = str.maketrans(dict.fromkeys("'\"`;&|(){}=<>@,", " "))
 _MOST_FILES, _MOST_WORDS, _LARGEST = 100, 20_000, 1 << 18
@@ -68,16 +68,17 @@ def _script(path: str, *, is_read_as_one: bool) -> str:
 
 def _named_in(text: str, folders: list[str]) -> Iterator[tuple[str, bool]]:
     """Yields each path that a script's words may mean, and whether it would be read as a script."""
-    words = text.translate(_BETWEEN_WORDS).split()[:_MOST_WORDS]
-    reading = False
-    for word in words:
+    words = text.replace("\n", " \0 ").translate(_BETWEEN_WORDS).split()[:_MOST_WORDS]
+    is_including = False  # for the rest of the line, as in `. "$(dirname "$0")/env"`
+    for before, word in zip(["", *words], words):
+        is_including = word != "\0" and (is_including or before in _INCLUDES)
+        is_read = before in _INCLUDES or before in _RUNS_THE_NEXT or (is_including and "/" in word)
         # What follows a variable, as in "$HERE/env.sh", is looked for in the folders that are known.
         name = word.partition("/")[2] if word.startswith("$") else word
-        if name and (reading or "/" in word or word.endswith(_SUFFIXES)):
+        if name and (is_read or "/" in word or word.endswith(_SUFFIXES)):
             yield from (
-                (os.path.join(folder, each), reading) for folder in folders for each in (name, name.lstrip("/"))
+                (os.path.join(folder, each), is_read) for folder in folders for each in (name, name.lstrip("/"))
             )
-        reading = word in _READS_THE_NEXT or (reading and word.startswith(("$", "-")) and "/" not in word)
     recipes = [name for word in set(words) for name in _RECIPES.get(os.path.basename(word), ())]
     if recipes:
         inner = [os.path.join(folder, word) for folder in folders for word in set(words)]  # as after -C or cd

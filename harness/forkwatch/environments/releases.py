@@ -107,10 +107,10 @@ class Index:
         return [_public(release) for release in found if release]
 
     def no_such_release(self, package: str, version: str) -> str:
-        nearest = [self.newest(package)]
+        nearest = {(newest := self.newest(package)).version: newest}
         with contextlib.suppress(InvalidVersion):
-            nearest = self.neighbours(package, version) or nearest
-        return no_such_release(package, version, nearest)
+            nearest |= {release.version: release for release in self.neighbours(package, version)}
+        return no_such_release(package, version, [nearest[each] for each in sorted(nearest, key=Version)])
 
     def _remembered(self, package: str, version: Version) -> Release | None:
         return self._cache.recall(digest("release", package, str(version), self._settings_key), Release)

@@ -7,7 +7,8 @@ from itertools import pairwise
 from forkwatch.privacy.names import SECRET_PART, secrecy_of
 
 _SWITCH = re.compile(r"true|false|yes|no|on|off|none|null|auto|[01]?", re.I)
-_STANDS_FOR_ONE = re.compile(r"\$\{?[A-Z_][A-Z0-9_]*\}?|[*.…x]+|[A-Za-z_][A-Za-z_.]*[(\[].*[)\]].*")  # also a call
+_STANDS_FOR_ONE = re.compile(r"\$\{?[A-Z_][A-Z0-9_]*\}?|[*.…x]+")
+_CODE = re.compile(r"[A-Za-z_][A-Za-z_.]*[(\[][^\n]{0,200}[)\]]")  # a call or a subscript, in a traceback's line
 # After a colon, one of these begins a sentence about the secret: "Invalid password: must have a digit".
 _PROSE = re.compile(
     r"a|an|the|is|was|has|not|no|must|should|can|cannot|could|please|too|required|missing|invalid|incorrect|expected"
@@ -81,21 +82,23 @@ def secret_spans(text: str) -> Iterator[tuple[int, int]]:
         yield from (match.span("value") for match in shape.finditer(text))
     for label in _LABEL.finditer(text):
         if (value := _VALUE.match(text, label.end("sign"))) and (group := value.lastgroup):
-            before = text[max(0, label.start() - 2) : label.start()]
-            if _labels_a_secret(before, label["name"], label["sign"], value[group], quoted=group != "bare"):
+            if _CODE.match(text, value.start()):
+                continue
+            around = text[max(0, label.start() - 2) : label.start()], text[value.end() : value.end() + 2]
+            if _labels_a_secret(around, label["name"], label["sign"], value[group], quoted=group != "bare"):
                 yield value.span(group)
 
 
-def _labels_a_secret(before: str, name: str, sign: str, value: str, *, quoted: bool) -> bool:
+def _labels_a_secret(around: tuple[str, str], name: str, sign: str, value: str, *, quoted: bool) -> bool:
     if name.endswith(("Error", "Exception", "Warning")) or _STANDS_FOR_ONE.fullmatch(value):
         return False
     if not _has_secret_name(name, value) or (value.startswith("-") and "=" not in sign):
         return False
     is_sure = secrecy_of(name) == "surely"
     if sign == ">":  # an XML element
-        return is_sure and before.endswith("<")
+        return is_sure and around[0].endswith("<") and around[1] == "</"
     if "," in sign:  # the next item of a list of arguments, or the second of a pair
-        return name.startswith("--") or (is_sure and before.startswith("("))
+        return name.startswith("--") or (is_sure and around[0].startswith("("))
     if not set(sign) & {"=", ":"}:
         is_password = name.lower() in ("password", "passphrase")
         is_named = is_sure or name.lower() == "token"
@@ -112,7 +115,7 @@ def _labels_a_secret(before: str, name: str, sign: str, value: str, *, quoted: b
 
 def is_labelled_secret(name: str, value: str) -> bool:
     """Returns whether an entry of a dictionary holds a secret."""
-    return _labels_a_secret("", name, ":", value, quoted=True)
+    return _labels_a_secret(("", ""), name, ":", value, quoted=True)
 
 
 def secrets_in(words: Sequence[str]) -> Iterator[tuple[str, str]]:

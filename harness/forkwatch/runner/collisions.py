@@ -17,9 +17,9 @@ from forkwatch.model.evidence import Account
 from forkwatch.model.planning import Job
 from forkwatch.model.records import Trial
 from forkwatch.trial.handles import Writes
+from forkwatch.trial.sources import CLOCK_TICK
 
 _MOST_ENTRIES = 20_000
-_CLOCK_TICK = 0.02  # a file's times come from a coarser clock than ours
 _ON_FILES = ("file lock", "lock poll", "named pipe", "collective")  # ranks may meet through a file
 
 
@@ -54,7 +54,7 @@ class Collisions:
         return None
 
     def _changed(self, job: Job, trial: Trial, writes: Writes) -> str | None:
-        since, appended = trial.started - _CLOCK_TICK, writes.appended.copy()
+        since, appended = trial.started - CLOCK_TICK, writes.appended.copy()
         named = [path for word in job.args if os.path.exists(path := word.rpartition("=")[2])]
         written = [path for path in writes.changed.copy() if not any(map(_is_a_cache, Path(path).parents))]
         gone = [path for path in written if not os.path.lexists(path) and _has_changed(os.path.dirname(path), since)]

@@ -1,6 +1,7 @@
 """Carries out plans: resolves their environments, records their cells, and has the scheduler run their trials."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -44,14 +45,14 @@ class Executor:
         self._options, self._cache, self._sandbox = options, cache, sandbox
         self._resolver, self._recorder = resolver, recorder
         self.limits, self.listener = limits, options.listener
-        self._sources = Sources()
+        self._sources = defaultdict[str, Sources](Sources)
 
     def keep_sources(self, blocks: Iterable[Block]) -> None:
         """Notes the files that the blocks run, as they are now. Building an environment can take minutes."""
         for block in blocks:
             command = [*filter(None, [block.scenario.path]), *block.args]
             wrappers = scripts_of(command, os.getcwd(), os.environ.get("PATH", ""))
-            self._sources.keep([*named_files(block.scenario, block.args), *filter(None, wrappers)])
+            self._sources[block.scenario.name].keep([*named_files(block.scenario, block.args), *filter(None, wrappers)])
         if self._recorder.resumed:
             keep_as_they_were(self._cache, self.run, self._sources)
 

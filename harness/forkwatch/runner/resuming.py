@@ -1,6 +1,8 @@
 """Makes a resumed run carry on with what it began with, whatever has been published or edited since."""
 
 import os
+from collections import defaultdict
+from collections.abc import Mapping
 
 from forkwatch.environments.cache import Cache, digest
 from forkwatch.model.errors import BadInput
@@ -46,17 +48,17 @@ def check_unchanged(run: Run, job: Job, lock: str) -> None:
         raise _cannot_resume(run, f"the script of {stored.label} has been edited")
 
 
-def remember_sources(cache: Cache, run: Run, sources: Sources) -> None:
-    """Notes the user's files that a run has used. Their paths are private, so that is kept in the cache."""
-    cache.remember(digest("sources", run.header.run), sources.digests())
+def remember_sources(cache: Cache, run: Run, sources: Mapping[str, Sources]) -> None:
+    """Notes the user's files that each scenario has used. Their paths are private, so that is kept in the cache."""
+    cache.remember(digest("sources", run.header.run), {name: each.digests() for name, each in dict(sources).items()})
 
 
-def keep_as_they_were(cache: Cache, run: Run, sources: Sources) -> None:
+def keep_as_they_were(cache: Cache, run: Run, sources: defaultdict[str, Sources]) -> None:
     """Has a resumed run follow the files that it used before, and refuses it if one has been edited."""
-    before = cache.recall(digest("sources", run.header.run), dict[str, str]) or {}
-    sources.keep(before)
-    for path, _ in before.items() - sources.digests().items():
-        raise _cannot_resume(run, f"{os.path.basename(path)} has been edited")
+    for name, before in (cache.recall(digest("sources", run.header.run), dict[str, dict[str, str]]) or {}).items():
+        sources[name].keep(before)
+        for path, _ in before.items() - sources[name].digests().items():
+            raise _cannot_resume(run, f"{os.path.basename(path)} has been edited")
 
 
 def check_same_cells(run: Run, plan: Plan) -> None:

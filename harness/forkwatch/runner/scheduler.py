@@ -46,7 +46,12 @@ class Scheduler:
         self._limits, self._listener = limits, listener
         self._workers = Workers()
         self._collisions = Collisions(context.folder, [writer.folder.parents[1], cache.root])
-        self._slots = Slots(limits, self._collisions, namespaces=context.sandbox.refusal is None, gpus=context.gpus)
+        self._slots = Slots(
+            limits,
+            namespaces=context.sandbox.refusal is None,
+            gpus=context.gpus,
+            may_collide=self._collisions.must_run_alone,
+        )
         self._meter = ProgressMeter(limits, self._slots)
         self._shuffle = random.Random(writer.run.header.seed)
         self._environments: dict[str, Environment] = {}  # by cell

@@ -6,11 +6,11 @@ rests on guesses, so it steers the schedule and never decides an outcome.
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from forkwatch.model.planning import Job
 from forkwatch.model.records import Trial
-from forkwatch.runner.collisions import Collisions
 from forkwatch.runner.limits import Limits
 from forkwatch.runner.sampling import Request
 from forkwatch.trial.handles import TrialHandle
@@ -58,9 +58,11 @@ class _Healthy:
 
 
 class Slots:
-    def __init__(self, limits: Limits, collisions: Collisions, *, namespaces: bool, gpus: int) -> None:
+    def __init__(
+        self, limits: Limits, *, namespaces: bool, gpus: int, may_collide: Callable[[Job], bool] = lambda _: False
+    ) -> None:
         self._limits, self._namespaces, self._gpus = limits, namespaces, gpus
-        self._collisions = collisions
+        self._may_collide = may_collide
         self.tickets: list[Ticket] = []
         self.building = False  # a build takes one slot
         self._healthy: dict[str, _Healthy] = {}
@@ -171,7 +173,7 @@ class Slots:
         shares_machine = not self._namespaces and not job.overlap
         # A script that declares nothing runs alone until a trial has shown that it leaves the GPU alone.
         may_use_gpu = bool(self._gpus) and not job.overlap and self._loads_cuda.get(job.cell.id, True)
-        is_alone = self._limits.slots == 1 or job.cell.network == "host" or self._collisions.must_run_alone(job)
+        is_alone = self._limits.slots == 1 or job.cell.network == "host" or self._may_collide(job)
         return is_alone or shares_machine or may_use_gpu or self.is_on_gpu(job)
 
     def _machine_is_held(self) -> bool:

@@ -35,8 +35,8 @@ class TrialContext:
     scrubber: Scrubber
     memory_limit: int
     gpus: int = 0
-    sources: Sources = field(default_factory=Sources)
-    writes: defaultdict[str, Writes] = field(default_factory=lambda: defaultdict(Writes))  # by scenario
+    sources: defaultdict[str, Sources] = field(default_factory=lambda: defaultdict(Sources))  # by scenario
+    writes: defaultdict[str, Writes] = field(default_factory=lambda: defaultdict(Writes))  # likewise
     folder: str = field(default_factory=os.getcwd)
     caller: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
 

@@ -1,12 +1,14 @@
 """Keeps the user's code as it was when a run began, so that every trial of the run measures one version."""
 
 import hashlib
+import math
 import os
 import threading
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+CLOCK_TICK = 0.02  # a file's times come from a coarser clock than ours
 _LARGEST, _MOST_BYTES = 4 << 20, 200 << 20
 
 Stamp = tuple[int, int, int] | None  # it changes whenever a file could have
@@ -39,17 +41,18 @@ def _read(path: str) -> _Original | None:
 
 
 class Sources:
-    """The scripts that a run names, and the modules of the user's that its warm-ups import. Any thread may use it."""
+    """The scripts that a scenario names, and the user's modules that its warm-ups import. Any thread may use it."""
 
     def __init__(self) -> None:
         self._originals: dict[str, _Original] = {}
         self._outputs: set[str] = set()
         self._lock, self._size = threading.Lock(), 0
 
-    def keep(self, paths: Iterable[str]) -> None:
+    def keep(self, paths: Iterable[str], older_than: float = math.inf) -> None:
         with self._lock:
             for path in {*map(os.path.realpath, paths)} - self._outputs:
-                if path not in self._originals and self._size < _MOST_BYTES and (original := _read(path)):
+                original = None if path in self._originals or self._size > _MOST_BYTES else _read(path)
+                if original and original.status.st_ctime < older_than:
                     self._originals[path] = original
                     self._size += len(original.data)
 

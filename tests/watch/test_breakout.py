@@ -1,0 +1,60 @@
+"""A stuck test fails, and pytest goes on."""
+
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+PYTEST = [sys.executable, "-m", "pytest", "-p", "no:hypothesispytest", "--junitxml=r.xml"]
+SUITE = """
+import ctypes, multiprocessing, os, subprocess, threading, time
+import pytest
+
+@pytest.fixture(scope="session")
+def server():
+    yield (process := subprocess.Popen(["sleep", "600"]))
+    process.kill()
+
+def test_fails():
+    assert "this failure" == "is reported"
+
+def test_stuck(server):
+    open("child", "w").write(str(subprocess.Popen(["sleep", "600"]).pid))
+    {}
+
+def test_later(server):
+    assert server.poll() is None
+    stat = f"/proc/{{open('child').read()}}/stat"
+    assert not os.path.exists(stat) or ") Z" in open(stat).read()
+"""
+IN_C = "m = ctypes.create_string_buffer(64); lock = ctypes.CDLL(None).pthread_mutex_lock; lock(m); lock(m)"
+
+
+def outcomes(forkwatch, stuck, *words):
+    done = forkwatch(
+        "watch", "--test-timeout=2", *PYTEST, *words, forkwatch.script(SUITE.format(stuck), "test_a.py"), status=124
+    )
+    assert "In the test test_a.py::test_stuck:" in done.stderr
+    if not (report := forkwatch.folder / "r.xml").exists():
+        return done.stderr
+    assert "is reported" in done.stdout
+    return {case.get("name"): len(case) == 0 for case in ElementTree.parse(report).iter("testcase")}
+
+
+@pytest.mark.parametrize(
+    ("stuck", "words"),
+    [
+        ("threading.Event().wait()", []),
+        ("threading.Event().wait()", ["-n1"]),
+        ("with multiprocessing.Pool(1) as pool: pool.apply(time.sleep, (600,))", []),
+        ("with pytest.raises(BaseException): time.sleep(600)", []),
+        ("(thread := threading.Thread(target=time.sleep, args=(600,))).start(); thread.join()", []),
+        (IN_C, ["-n1"]),
+    ],
+)
+def test_only_the_stuck_test_is_lost(forkwatch, stuck, words):
+    assert outcomes(forkwatch, stuck, *words) == {"test_fails": False, "test_stuck": False, "test_later": True}
+
+
+def test_the_job_is_ended_if_the_test_cannot_be_broken_out_of(forkwatch):
+    assert "cannot be broken out of" in outcomes(forkwatch, IN_C)
