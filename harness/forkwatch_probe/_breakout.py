@@ -10,6 +10,7 @@ from forkwatch_probe._wrappers import read_start
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from types import FrameType
     from typing import Any
 
@@ -57,6 +58,15 @@ class Breakout:
         emit("part", last_pid=_last_pid(), restarts=False)
 
     pytest_runtest_logstart.pytest_impl = {"trylast": True}  # type: ignore[attr-defined]
+
+    def pytest_fixture_setup(self, fixturedef: Any) -> Iterator[None]:
+        """Says which processes a fixture has started, if later tests share it. A test's body may ask for one too."""
+        before = _last_pid() if fixturedef.scope != "function" else 0
+        yield
+        if before and not self._is_broken and _last_pid() != before:
+            emit("fixture", pids=[before + 1, _last_pid() + 1])
+
+    pytest_fixture_setup.pytest_impl = {"hookwrapper": True}  # type: ignore[attr-defined]
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if self._is_broken and not report.failed:  # it has caught what was raised, or is expected to fail

@@ -111,18 +111,18 @@ def install() -> None:
     is_watched = "FORKWATCH_WATCHED" in os.environ
     emit("hooked", python=sys.executable, version=sys.version.split()[0] + sys.abiflags.replace("m", ""))
     carry_to_children()
-    if "FORKWATCH_MODULES" in os.environ or "FORKWATCH_AUDIT" in os.environ:
-        from forkwatch_probe._imports import follow_imports
-
-        follow_imports()
-    if "FORKWATCH_AUDIT" in os.environ and hasattr(sys, "addaudithook"):
-        from forkwatch_probe._writes import record_writes
-
-        record_writes()
     after: dict[str, Callable[[ModuleType], None]] = {
         "torch.distributed.distributed_c10d": record_groups,
         "_pytest.config": _record_tests,
     }
+    if "FORKWATCH_MODULES" in os.environ or "FORKWATCH_AUDIT" in os.environ:
+        from forkwatch_probe._imports import follow_imports
+
+        after.update(follow_imports())
+    if "FORKWATCH_AUDIT" in os.environ and hasattr(sys, "addaudithook"):
+        from forkwatch_probe._writes import record_writes
+
+        record_writes()
     if is_watched:
         from forkwatch_probe._errors import record_errors
 

@@ -12,12 +12,15 @@ import sys
 
 from forkwatch_probe._events import emit
 from forkwatch_probe._forks import is_plumbing
+from forkwatch_probe._standins import StandIn
+from forkwatch_probe._wrappers import scripts_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
-    from types import FrameType
+    from types import FrameType, ModuleType
+    from typing import Any
 
 
 def _names(variable: str) -> frozenset[str]:
@@ -40,6 +43,28 @@ def _is_a_test(part: str) -> bool:
     return part in ("tests", "conftest") or part.startswith("test_") or part.endswith("_test")
 
 
+def _is_running_tests(frame: FrameType | None) -> bool:
+    while frame is not None and frame.f_globals.get("__name__") not in ("unittest.main", "unittest.loader"):
+        frame = frame.f_back
+    return frame is not None or "_pytest" in sys.modules
+
+
+def _note_scripts(event: str, arguments: tuple[Any, ...]) -> None:
+    """An audit hook. The scripts that a job starts are its code as much as its modules are."""
+    try:
+        if event == "cpython.run_file":
+            files = [arguments[0]]
+        elif event in ("subprocess.Popen", "os.system"):
+            words, folder = (["sh", "-c", arguments[0]], None) if event == "os.system" else arguments[1:3]
+            files = [*scripts_of([*map(os.fsdecode, words)], os.fsdecode(folder or "."), "")]
+        else:
+            return
+        for file in filter(_is_users, map(os.path.abspath, filter(None, files))):
+            emit("source", file=file)
+    except Exception:
+        pass  # the launch itself says what is wrong with its arguments
+
+
 class _Finder:
     def __init__(self) -> None:
         self._finder = sys.modules["_frozen_importlib_external"].PathFinder
@@ -54,12 +79,16 @@ class _Finder:
     def install(self) -> None:
         self._finder.find_spec = self.find_spec
         atexit.register(self._report_loaded)
+        if self._notes_sources and hasattr(sys, "addaudithook"):
+            sys.addaudithook(_note_scripts)
 
     def find_spec(self, fullname: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
         spec: ModuleSpec | None = self._checkouts_test(fullname) or self._find(fullname, path, target)
         if spec and fullname in self._pinned and _is_outside(spec.origin, self._site):
+            if "_pytest" in sys.modules:  # it checks that it has imported the file which it collected
+                os.environ.setdefault("PY_IGNORE_IMPORTMISMATCH", "1")
             self._passed_over.update((fullname, folder) for folder in spec.submodule_search_locations or ())
-            spec = self._find(fullname, [os.path.join(self._site, *fullname.split(".")[:-1])], target) or spec
+            spec = self._installed(fullname) or spec
         if spec and spec.origin:
             if fullname in self._followed:
                 self._report(fullname, spec.origin, _is_for_the_user(sys._getframe()))
@@ -67,11 +96,26 @@ class _Finder:
                 emit("source", file=os.path.abspath(spec.origin))
         return spec
 
+    def _installed(self, name: str) -> ModuleSpec | None:
+        spec: ModuleSpec | None = self._find(name, [os.path.join(self._site, *name.split(".")[:-1])])
+        return spec
+
+    def adapt_pytest(self, pathlib: ModuleType) -> None:
+        """With --import-mode=importlib, pytest loads the packages above a test from their files, past any finder."""
+        if self._pinned and hasattr(pathlib, "_import_module_using_spec"):
+            StandIn(pathlib, "_import_module_using_spec", self._load_for_pytest)
+
+    def _load_for_pytest(self, original: Callable[..., object], name: str, *arguments: Any, **options: Any) -> object:
+        is_pinned = any(f"{name}.".startswith(f"{package}.") for package in self._pinned)
+        if is_pinned and not any(map(_is_a_test, name.split("."))) and self._installed(name):
+            return sys.modules["importlib"].import_module(name)
+        return original(name, *arguments, **options)
+
     def _checkouts_test(self, name: str) -> ModuleSpec | None:
-        """Returns a test that lies inside a checkout's package. pytest found it there, and every arm must run it."""
-        for package, folder in self._passed_over.items() if "_pytest" in sys.modules else ():
+        """Returns a test that lies inside a checkout's package. The runner found it there, and every arm runs it."""
+        for package, folder in self._passed_over.items():
             parts = name[len(package) + 1 :].split(".")
-            if name.startswith(package + ".") and _is_a_test(parts[-1]):
+            if name.startswith(package + ".") and _is_a_test(parts[-1]) and _is_running_tests(sys._getframe()):
                 spec: ModuleSpec | None = self._find(name, [os.path.join(folder, *parts[:-1])])
                 return spec
         return None
@@ -97,5 +141,8 @@ def _is_outside(file: str | None, site: str) -> bool:
     return bool(file and not file.startswith(site) and not is_plumbing(file))
 
 
-def follow_imports() -> None:
-    _Finder().install()
+def follow_imports() -> dict[str, Callable[[ModuleType], None]]:
+    """Returns what is to be done once certain modules have been imported."""
+    finder = _Finder()
+    finder.install()
+    return {"_pytest.pathlib": finder.adapt_pytest}

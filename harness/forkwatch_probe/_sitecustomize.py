@@ -21,6 +21,14 @@ def _run_hidden_sitecustomize():  # type: ignore[no-untyped-def]
         sys.modules.setdefault(__name__, this)
 
 
+def _restore_pythonpath():  # type: ignore[no-untyped-def]
+    here = os.path.dirname(__file__)
+    entries = os.environ.pop("PYTHONPATH", "").split(os.pathsep)
+    bare = os.pathsep.join("" if entry == here + "/." else entry for entry in entries if entry != here)
+    if bare:
+        os.environ["PYTHONPATH"] = bare
+
+
 # Without bytecode, each process would compile the probe again. It is written to forkwatch's own cache.
 _as_set, sys.dont_write_bytecode = sys.dont_write_bytecode, False
 try:
@@ -30,6 +38,7 @@ try:
 except Exception:
     if "FORKWATCH_WATCHED" not in os.environ:  # a watched job goes on as it would without us
         raise
+    _restore_pythonpath()  # type: ignore[no-untyped-call]
 finally:
     sys.dont_write_bytecode = _as_set
 _run_hidden_sitecustomize()  # type: ignore[no-untyped-call]

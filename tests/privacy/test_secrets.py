@@ -3,7 +3,7 @@
 import pytest
 
 from forkwatch.privacy.scrubber import Scrubber
-from forkwatch.privacy.secrets import looks_secret
+from forkwatch.privacy.secrets import looks_secret, secrets_in
 
 MIXED, LETTERS, LONG = "Zq7kW2pd", "swordfish", "Zq7kW2pdL9x4Tn8vB3mC6rY1sD5fG0hJ"
 FROM_CLIENTS = [
@@ -58,10 +58,16 @@ LABELLED = [
     f"[('user', 'bob'), ('password', '{LETTERS}')]",
     f'os.environ["DB_PASSWORD"] = "{LETTERS}"',
     f"login failed with password '{LETTERS}'",
+    f"Command '['curl', '-u', 'app:{LETTERS}']' returned non-zero exit status 7.",
+    f"Max retries exceeded with url: /v1/models?key={LETTERS}2aaaaaaaa",
+    f"Max retries exceeded with url: /services/T0000/B0000/{LETTERS}aaaaaaaaaaa",
+    f"Could not parse SQLAlchemy URL from string 'postgres//app:{LETTERS}@db/x'",
+    f"ORA-01017 connecting scott/{LETTERS}@orcl",
+    f"--pw {LETTERS}",
 ]
 
 
-@pytest.mark.parametrize(("line", "secret"), [*FROM_CLIENTS, *((line, LETTERS) for line in LABELLED)], ids=range(34))
+@pytest.mark.parametrize(("line", "secret"), [*FROM_CLIENTS, *((line, LETTERS) for line in LABELLED)])
 def test_a_secret_goes_and_a_second_pass_changes_nothing(line, secret):
     scrubber = Scrubber({})
     for scrub in (scrubber.output, scrubber.text, scrubber.value):
@@ -84,6 +90,7 @@ def test_a_secret_goes_and_a_second_pass_changes_nothing(line, secret):
         "\x1b[31mRuntimeError\x1b[0m: unexpected token: 'if'",
         "RayTaskError: ray::Host.work() (pid=412, ip=127.0.0.1) key 'layer1.weight' is missing",
         "docker login --password-stdin",
+        "pw_conv=dense kw=3 pw=2 upward=yes2 actions/checkout@v4",
     ],
 )
 def test_an_innocent_line_stays_whole(line):
@@ -98,3 +105,13 @@ def test_an_innocent_word_does_not_outweigh_a_secret_one(name):
 @pytest.mark.parametrize("name", ["MAX_TOKENS", "--cache-key", "PASSWORD_FILE", "pad_token", "SSH_AUTH_SOCK"])
 def test_a_name_that_is_only_about_a_secret_holds_none(name):
     assert not looks_secret(name, "letters")
+
+
+def test_a_piece_of_a_password_that_a_parser_cut_goes_too():
+    scrubber = Scrubber({"DATABASE_URL": f"postgres://app:{MIXED}/b@db/x"})
+    assert MIXED not in scrubber.text(f"Port could not be cast to integer value as '{MIXED}'")
+
+
+@pytest.mark.parametrize("script", [f"PGPASSWORD={MIXED} psql -l", f"curl https://app:{MIXED}@db/x && ls"])
+def test_only_the_secret_goes_from_a_shells_script(script):
+    assert {value for _, value in secrets_in(["sh", "-c", script])} == {MIXED}

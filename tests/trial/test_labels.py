@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from driver import PYTHON
 from package_index import HANG, OK, wheel
+from uv import find_uv_bin
 
 SITE = sysconfig.get_path("purelib")  # on PYTHONPATH, it lends pytest to a cell
 SAYS = "import demo, forkwatch_probe\nforkwatch_probe.fact('forks_in_work', 'fork' in demo.work.__code__.co_names)\n"
@@ -50,6 +51,35 @@ def test_a_gate_runs_the_checkouts_tests_on_each_copy(forkwatch, test):
     env = {"PYTHONPATH": SITE, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     cells = forkwatch.json("gate", ".", *words, env=env, status=1)["cells"]
     assert [(cell["outcomes"]["ok"], cell["outcomes"]["hang"]) for cell in cells] == [(5, 0), (0, 5)]
+
+
+@pytest.mark.parametrize("runner", ["unittest", "pytest --doctest-modules", "pytest --import-mode=importlib"])
+def test_each_runner_runs_the_tests_inside_a_checkouts_package_on_the_cells_copy(forkwatch, runner):
+    forkwatch.script(OK, "demo/__init__.py")
+    forkwatch.script("", "demo/tests/__init__.py")
+    forkwatch.project("released", "demo", source=HANG)
+    test = "class Test(unittest.TestCase):\n    def test_it(self): assert 'site-packages' in demo.__file__"
+    forkwatch.script(f"import demo, unittest\n{test}", "demo/tests/test_it.py")
+    words = (VARIED[0], "--with=./released", "--trials=1", "--", "python", "-m", *runner.split())
+    words += ("demo",) if "pytest" in runner else ()
+    assert forkwatch.cell(*words, env={"PYTHONPATH": SITE, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, status=0)["trials"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["{uv} pip install -q --offline ./demo-1.8-py3-none-any.whl", "echo 'x = 1' >> $VIRTUAL_ENV/lib/*/*/demo.py"],
+)
+def test_a_job_that_changes_its_environment_is_refused_and_spoils_no_later_run(forkwatch, tmp_path_factory, change):
+    job = forkwatch.script(
+        f"#!/bin/bash\n{change.format(uv=find_uv_bin())}\npython {forkwatch.script(SAYS)}\n", "ci.sh"
+    )
+    (forkwatch.folder / "demo-1.8-py3-none-any.whl").write_bytes(wheel("demo", "1.8", HANG))
+    own = tmp_path_factory.mktemp("own")
+    words, env = (VARIED[0], "--with=demo==1.0", "--trials=1"), {"FORKWATCH_CACHE": str(own), "UV_LINK_MODE": "copy"}
+    refused = forkwatch.cell(job, *words, env=env, status=3)
+    assert "installed or changed a package" in refused["reason"]
+    assert forkwatch.cell("script.py", *words, env=env, status=0)["facts"]["forks_in_work"] is False
+    assert [file.read_text() for file in own.glob("environments/*/lib/*/*/demo.py")] == [OK]
 
 
 def test_an_inherited_pythonpath_does_not_hide_the_cells_copy(forkwatch):
@@ -101,7 +131,9 @@ def test_a_program_from_outside_the_cell_is_refused_with_what_to_type(forkwatch)
     assert "Add --with pytest" in done.stdout and f"{site}/demo.py" in done.stderr
 
 
-@pytest.mark.parametrize("first", ["", "python -c 'import demo'", "export PYTHONPATH=src"])
+@pytest.mark.parametrize(
+    "first", ["", "python -c 'import demo'", "export PYTHONPATH=src", "python -c 'import demo'; export PYTHONPATH=."]
+)
 def test_a_script_that_activates_another_environment_is_refused(forkwatch, first):
     other_environment(forkwatch)
     job = forkwatch.script(

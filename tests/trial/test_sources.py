@@ -31,6 +31,19 @@ def test_an_edit_reaches_no_trial(forkwatch, isolation, name, in_place):
         assert process.returncode == 3 and f"{name} was edited during the run" in output
 
 
+@pytest.mark.parametrize(("name", "command"), [("worker.py", [sys.executable]), ("step.sh", ["sh"])])
+def test_nor_does_an_edit_of_a_script_that_the_job_starts(forkwatch, namespaces, name, command):
+    forkwatch.script("# exits well", name)
+    script = forkwatch.script(
+        f"import subprocess, time\nsubprocess.run({[*command, name]}, check=True)\ntime.sleep(0.2)"
+    )
+    process = forkwatch.start("run", script, "--trials=8", "--jobs=1")
+    wait_until(lambda: len(forkwatch.stored("trials.jsonl")) >= 2)
+    forkwatch.script("no_such_thing", name)
+    process.communicate(timeout=60)
+    assert [trial["outcome"] for trial in forkwatch.stored("trials.jsonl")] == ["ok"] * 9
+
+
 def test_a_run_is_not_resumed_after_a_module_was_edited(forkwatch):
     (process := start(forkwatch)).send_signal(signal.SIGINT)
     process.communicate(timeout=60)

@@ -25,6 +25,7 @@ def test_stuck(server):
 def test_later(server):
     assert server.poll() is None
     stat = f"/proc/{{open('child').read()}}/stat"
+    time.sleep(0.5)  # it is killed just after the test is interrupted
     assert not os.path.exists(stat) or ") Z" in open(stat).read()
 """
 IN_C = "m = ctypes.create_string_buffer(64); lock = ctypes.CDLL(None).pthread_mutex_lock; lock(m); lock(m)"
@@ -54,6 +55,14 @@ def outcomes(forkwatch, stuck, *words):
 )
 def test_only_the_stuck_test_is_lost(forkwatch, stuck, words):
     assert outcomes(forkwatch, stuck, *words) == {"test_fails": False, "test_stuck": False, "test_later": True}
+
+
+def test_a_fixture_that_the_stuck_test_asked_for_itself_keeps_its_process(forkwatch):
+    suite = SUITE.replace("stuck(server):", "stuck(request):").format(
+        "request.getfixturevalue('server'); time.sleep(600)"
+    )
+    done = forkwatch("watch", "--test-timeout=2", *PYTEST, forkwatch.script(suite, "test_a.py"), status=124)
+    assert "2 failed, 1 passed" in done.stdout
 
 
 def test_the_job_is_ended_if_the_test_cannot_be_broken_out_of(forkwatch):

@@ -16,6 +16,7 @@ from forkwatch.environments.index import UvSettings
 from forkwatch.environments.interpreters import packages_on
 from forkwatch.environments.pip import uv_pip
 from forkwatch.environments.resolution import Resolution
+from forkwatch.environments.seal import is_sealed, seal
 from forkwatch.environments.tools import run_tool, uv
 from forkwatch.model.errors import Unavailable
 from forkwatch.model.locks import locked_packages
@@ -23,6 +24,7 @@ from forkwatch.model.planning import Environment
 from forkwatch.model.sources import Source
 from forkwatch.model.versions import version_order
 
+_SITE = "lib/python*/site-packages"
 # With this the probe loads whatever becomes of PYTHONPATH, and under -I too.
 _PROBE_HOOK = 'import os, sys; p = os.getenv("FORKWATCH_PROBE"); p and p not in sys.path and sys.path.insert(0, p)\n'
 
@@ -33,7 +35,8 @@ def _home(cache: Cache, resolution: Resolution) -> Path:
 
 def is_built(cache: Cache, resolution: Resolution) -> bool:
     home = _home(cache, resolution)
-    return resolution.untouched or ((home / READY).exists() and (home / "bin/python").exists())
+    is_whole = (home / READY).exists() and (home / "bin/python").exists()
+    return resolution.untouched or (is_whole and any(map(is_sealed, home.glob(_SITE))))
 
 
 def download_size(cache: Cache, resolutions: Iterable[Resolution]) -> int:
@@ -59,15 +62,13 @@ def build(cache: Cache, resolution: Resolution) -> Environment:
                 check_limit(cache)
             else:
                 _install(cache, resolution, home)
-            if not (hook := _site(home) / "forkwatch_probe.pth").exists():
-                hook.write_text(_PROBE_HOOK)
     except OSError as error:
         raise Unavailable(f"cannot write to the cache: {error.strerror}. `forkwatch clean` frees it.") from None
     return replace(environment, executable=str(home / "bin/python"), site=str(_site(home)))
 
 
 def _site(home: Path) -> Path:
-    return next(home.glob("lib/python*/site-packages"))
+    return next(home.glob(_SITE))
 
 
 def _install(cache: Cache, resolution: Resolution, home: Path) -> None:
@@ -81,6 +82,8 @@ def _install(cache: Cache, resolution: Resolution, home: Path) -> None:
             _check_installed(resolution, home)
             _compile_bytecode(cache, home)
         check_limit(cache)
+        (_site(home) / "forkwatch_probe.pth").write_text(_PROBE_HOOK)
+        seal(_site(home))
         (home / READY).write_text(resolution.lock)
     except BaseException:
         shutil.rmtree(home, ignore_errors=True)

@@ -16,6 +16,7 @@ _STRAYS = frozenset(
 class Installed(NamedTuple):
     modules: tuple[str, ...] = ()  # the outermost ones, below any namespace package
     has_program: bool = False  # a native one, which a job can use without importing anything
+    sources: tuple[str, ...] = ()  # its Python files, from the site folder
 
 
 @functools.lru_cache(maxsize=4096)
@@ -24,7 +25,8 @@ def installed_by(site: str, package: str) -> Installed:
         if canonicalize_name(record.parent.name.partition("-")[0]) == package:
             files = [row[0] for row in csv.reader(record.read_text(errors="replace").splitlines()) if row]
             programs = (Path(site, file) for file in files if file.startswith("../../../bin/"))
-            return Installed(_outermost(files, package), any(map(_is_native, programs)))
+            sources = tuple(file for file in files if file.endswith(".py") and not file.startswith(".."))
+            return Installed(_outermost(files, package), any(map(_is_native, programs)), sources)
     return Installed()
 
 

@@ -7,9 +7,9 @@ from typing import Literal
 # "surely": whatever its value looks like. "perhaps": the name has other meanings too, as `key` and `token` do.
 Secrecy = Literal["surely", "perhaps", "no"]
 
-SECRET_PART = "token|secret|pass|pwd|key|auth|credential|cookie"
+SECRET_PART = "token|secret|pass|pw|key|auth|credential|cookie"
 _SURE = re.compile(r"\w*(password|passwd|passphrase|pwd|secret)\d*|credentials?|authorization|\w+token|apikey")
-_UNSURE = re.compile(r"token|(access|secret)?key|pass|auth|cookie")
+_UNSURE = re.compile(r"token|(access|secret)?key|pass|pw|auth|cookie")
 _OPENS_A_DOOR = re.compile(r"api|access|secret|private|account|auth|license|signing|encryption|master|subscription")
 # After a secret's word, these make a name that is only about the secret: PASSWORD_FILE, token_count.
 _ABOUT_IT = re.compile(r"ids?|size|len|length|limit|count|budget|type|file|path|dir|name|mode|sock|max|min|num|per")
@@ -17,6 +17,7 @@ _ABOUT_IT = re.compile(r"ids?|size|len|length|limit|count|budget|type|file|path|
 _OTHER_MEANINGS = {
     "token": re.compile(r"pad|eos|bos|unk|sep|mask|cls|stop|first|last|next|start|end|single|max|min|num|per"),
     "key": re.compile(r"sort|group|cache|primary|foreign|partition|join|label|text|input|column|metric|mask|first"),
+    "pw": re.compile(r"conv\w*|linear|kernel|layer"),
     "pass": re.compile(r"first|second|single|forward|backward|per"),
 }
 

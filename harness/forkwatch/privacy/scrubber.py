@@ -23,6 +23,7 @@ _MASKED = r"<\$?[\w-]+>"
 _URL = re.compile(
     rf"\b(?!(?:tcp|env)://(?![^/\s]*@)|file://(?!/))[a-z][a-z0-9+.-]{{1,20}}://(?:{_MASKED}|[^\s'\"`<>)])+", re.I
 )
+_REQUESTED_PATH = re.compile(r"(?<=with url: )/\S*")  # urllib3 gives the host apart
 _PACKAGES = r"(?:(?:site|dist)-packages|lib(?:64)?/python3\.\d+t?)/(?:(?:site|dist)-packages/)?"
 _PACKAGE_ROOT = re.compile(rf"(?<![\w.~)\]/>])/(?:[^\s'\"/]+/)*?{_PACKAGES}")
 _QUOTED_ROOT = re.compile(rf"(?<=['\"])/[^'\"\n]*/{_PACKAGES}")
@@ -52,7 +53,9 @@ def _identities() -> dict[str, str]:
 def _spellings(secret: str) -> list[str]:
     """Returns the forms in which output may quote a secret: escaped, line by line, or by its parts."""
     parts = [part for found in re.findall(r"://(?:(?:[^/:@\s]*:)?([^/@\s]+)@)?([^/:\s]+)", secret) for part in found]
-    parts += [secret[start:end] for start, end in secret_spans(secret)]
+    # A parser that takes a password's own "/" or "@" for a delimiter quotes a piece of it.
+    passwords = [secret[start:end] for start, end in secret_spans(secret)]
+    parts += [piece for password in passwords for piece in (password, *re.split(r"[/?#@:]", password))]
     lines = [line.strip() for line in secret.splitlines()]
     others = [repr(secret)[1:-1], quote(secret.encode(errors="replace"), safe=""), *lines, *parts]
     return [text for text in others if len(text) >= 6 and text not in ("127.0.0.1", "localhost")]
@@ -157,7 +160,7 @@ class Scrubber:
         """Returns prose without secrets, names, addresses and the folders of absolute paths."""
         text = self.output(self._spaced.sub("/folder", text))  # a path's end cannot be found past a space
         if "/" in text:
-            text = _URL.sub("<url>", text)
+            text = _REQUESTED_PATH.sub("<url>", _URL.sub("<url>", text))
             for folders in (_QUOTED_ROOT, _PACKAGE_ROOT, _QUOTED_PATH, _PATH):
                 text = folders.sub("", text)
         return text

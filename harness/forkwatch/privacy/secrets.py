@@ -27,9 +27,10 @@ _SHAPES = [
         r"://[^/:@\s]*:(?P<value>(?!\d+[/?])[^\s'\"]{1,200}|[^/\s]{1,200})@(?=[^@\s'\"]*(?:[\s'\"]|$))",
         r"://(?P<value>[^/:@\s]{12,})@",
         # Logins with no scheme, as Go's MySQL driver and Oracle's write them.
-        r"(?<![\w/.:@-])[\w.-]+:(?!//)(?P<value>[^\s'\"@]+)@(?:tcp\(|unix\(|[\w.-]+(?::\d{2,5}\b|/))",
+        r"(?:(?<![\w/.:@-])|(?<=\w//))[\w.-]+:(?!//)(?P<value>[^\s'\"@]+)@(?:tcp\(|unix\(|[\w.-]+(?::\d{2,5}\b|/))",
         r"(?<![\w/.@-])\w+/(?P<value>[^\s'\"/@]+)@(?://|\(|[\w.-]+(?::\d{2,5}\b|/\w))",
-        r"(?<!\S)(?:-u|--user)[ =][\w.@-]+:(?P<value>(?!\d+\b)[^\s'\"]+)",
+        r"(?i)(?:\bORA-\d|\bDP[IY]-\d|oracle|sqlplus)[^\n]{0,200}?\b\w+/(?P<value>[^\s'\"/@]+)@\w",
+        r"(?<![^\s'\"])(?:-u|--user)(?:[ =]|['\"], ['\"])[\w.@-]+:(?P<value>(?!\d+\b)[^\s'\"]+)",
         r"\bmysql\w*['\"]?,? [^\n]{0,200}?(?<![\w-])-p(?P<value>[^\s'\"]+)",
         r"(?:\b(?:login|sshpass)\b[^\n]{0,200}?-p|\bredis-cli\b[^\n]{0,200}?-a)['\"]?,? ['\"]?(?P<value>[^\s'\"]+)",
         r"""(?i)authorization['"]?\s*[:=,]\s*b?['"]?(?:bearer|basic|token|apikey|key)\s+(?P<value>[^\s'",]+)""",
@@ -37,6 +38,8 @@ _SHAPES = [
         r"""(?i)\b(?:\w*auth[=(]\(?|AUTH )['"][^'"\n]*['"], ?['"](?P<value>[^'"\n]+)['"]\)""",
         r"(?i)\bidentified by '(?P<value>[^'\n]+)'",
         r"(?i)[?&;](?:sig|(?:x-amz-|x-goog-)?signature)=(?P<value>[\w%+/=-]{8,})",
+        r"(?i)[?&](?:key|code)=(?P<value>(?=[\w%-]*\d)[\w%-]{16,})",
+        r"(?:/services/T\w+/B\w+/|/webhooks?/\d+/|/bot\d+:)(?P<value>[\w-]{16,})",  # Slack, Discord and Telegram
         r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?P<value>[\w\s+/=\\]+)",
     )
 ]
@@ -66,8 +69,8 @@ def _is_no_word(value: str) -> bool:
 def _has_secret_name(name: str, value: str) -> bool:
     if name in ("PWD", "OLDPWD") and value.startswith("/"):
         return False  # the shell's
-    if secrecy_of(name) != "no":
-        return not _SWITCH.fullmatch(value)
+    if (secrecy := secrecy_of(name)) != "no":
+        return not _SWITCH.fullmatch(value) and (secrecy == "surely" or not re.fullmatch(r"\d{1,3}", value))
     return bool(re.search(SECRET_PART, name, re.I)) and _looks_random(value)
 
 
@@ -122,10 +125,11 @@ def secrets_in(words: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Yields a name and a value for each secret in a command's arguments."""
     for before, word in pairwise(["", *words]):
         name, equals, value = word.partition("=")
-        takes_it = before.startswith("-") and "=" not in before and not word.startswith("-")
+        is_script = " " in word and re.fullmatch(r"-[a-z]*c", before)  # as in `sh -c 'PASSWORD=x program'`
+        takes_it = before.startswith("-") and "=" not in before and not word.startswith("-") and not is_script
         if takes_it and looks_secret("" if _FLAG.match(before) else before, word):
             yield before if secrecy_of(before) != "no" else "secret", word
-        elif equals and re.fullmatch(r"[\w.-]+", name) and looks_secret(name, value):
+        elif equals and not is_script and re.fullmatch(r"[\w.-]+", name) and looks_secret(name, value):
             yield name, value
         else:
             yield from (("secret", word[start:end]) for start, end in secret_spans(word))

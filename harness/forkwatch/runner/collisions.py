@@ -4,13 +4,12 @@ Trials share the working folder and the rest of the disk, as a job's runs do. Mo
 collide, and most that hang write nothing. So trials overlap until one goes wrong while shared files are changing.
 """
 
-import contextlib
 import os
+import re
+import time
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-
-import psutil
 
 from forkwatch.evidence import procfs
 from forkwatch.model.evidence import Account
@@ -18,8 +17,11 @@ from forkwatch.model.planning import Job
 from forkwatch.model.records import Trial
 from forkwatch.trial.handles import Writes
 from forkwatch.trial.sources import CLOCK_TICK
+from forkwatch_probe._wrappers import scripts_of
 
-_MOST_ENTRIES = 20_000
+_MOST_ENTRIES, _MOST_DESCRIPTORS = 20_000, 200
+_LOCKING_PROGRAM = re.compile(r"\b(flock|lockfile|sqlite3) ")
+_PRIVATE = re.compile(r"^/dev/|/fw-\w+/")  # each trial has a /dev/shm and a temp folder of its own
 _ON_FILES = ("file lock", "lock poll", "named pipe", "collective")  # ranks may meet through a file
 
 
@@ -42,19 +44,34 @@ class Collisions:
             self._genuine.add((job.cell.scenario, trial.signature))
             self._doubted.get(job.cell.scenario, set()).discard(trial.signature)
 
-    def shared_file(self, job: Job, trial: Trial, account: Account, writes: Writes) -> str | None:
-        """Returns a file on which a trial that ran beside others may have collided with them."""
+    def shared_file(self, job: Job, trial: Trial, account: Account, writes: Writes, since: float) -> str | None:
+        """Returns a file on which a trial may have collided with others, which began at the monotonic time `since`."""
         key = (job.cell.scenario, trial.signature)
         if job.overlap or job.scenario.traits.private_home or key in self._genuine or _is_its_own_doing(account):
             return None
-        if file := _awaited_lock(account) or next(iter(writes.locked), None) or self._changed(job, trial, writes):
+        locked = _awaited_lock(account) or next(iter(writes.locked), None) or self._locked_natively(job)
+        if file := locked or self._changed(job, writes, time.time() - (time.monotonic() - since) - CLOCK_TICK):
             self._doubted.setdefault(job.cell.scenario, set()).add(trial.signature)
-            return os.path.basename(file)
+            return file.removeprefix(f"{self._folder}/")
         self._genuine.add(key)
         return None
 
-    def _changed(self, job: Job, trial: Trial, writes: Writes) -> str | None:
-        since, appended = trial.started - CLOCK_TICK, writes.appended.copy()
+    def _locked_natively(self, job: Job) -> str | None:
+        """Returns a file that a script locks, or that another trial has locked now. The probe sees neither."""
+        scripts = scripts_of([*filter(None, [job.scenario.path]), *job.args], self._folder, os.environ.get("PATH", ""))
+        if any(_LOCKING_PROGRAM.search(text) for text in scripts.values()):
+            return "a locked file"
+        files = (
+            Path(procfs.link(f"/proc/{pid}/fd/{number}"))
+            for pid in _descendants()
+            for number in procfs.numbers_in(f"/proc/{pid}/fd")[:_MOST_DESCRIPTORS]
+            if "\nlock:" in procfs.read(f"/proc/{pid}/fdinfo/{number}")
+        )
+        shared = (file for file in files if not _PRIVATE.search(str(file)))
+        return next((str(file) for file in shared if all(map(self._is_the_jobs, file.parents))), None)
+
+    def _changed(self, job: Job, writes: Writes, since: float) -> str | None:
+        appended = writes.appended.copy()
         named = [path for word in job.args if os.path.exists(path := word.rpartition("=")[2])]
         written = [path for path in writes.changed.copy() if not any(map(_is_a_cache, Path(path).parents))]
         gone = [path for path in written if not os.path.lexists(path) and _has_changed(os.path.dirname(path), since)]
@@ -64,8 +81,9 @@ class Collisions:
         return next((path for path in (*gone, *found) if os.path.realpath(path) not in outsiders), None)
 
     def _changes_in(self, place: str, since: float) -> Iterator[str]:
+        if os.path.islink(place) or not os.path.isdir(place):
+            yield from [place] if _has_changed(place, since) and not place.startswith("/dev/") else []
         if not os.path.isdir(place):
-            yield from [place] if os.path.isfile(place) and _has_changed(place, since) else []
             return
         for folder, changed, files in islice(self._walk(place, since), _MOST_ENTRIES):
             yield from files
@@ -100,12 +118,13 @@ def _has_changed(path: str, since: float) -> bool:
         return False
 
 
+def _descendants() -> set[int]:
+    return {entry.pid for entry in procfs.tree_under(os.getpid())[1:]}
+
+
 def _open_elsewhere() -> set[str]:
-    trials = set()
-    with contextlib.suppress(psutil.Error):
-        trials = {process.pid for process in psutil.Process().children(recursive=True)}
-    others = (pid for pid in procfs.numbers_in("/proc") if pid not in trials)
-    return {procfs.link(f"/proc/{pid}/fd/{n}") for pid in others for n in procfs.numbers_in(f"/proc/{pid}/fd")[:200]}
+    folders = [f"/proc/{pid}/fd" for pid in {*procfs.numbers_in("/proc")} - _descendants()]
+    return {procfs.link(f"{each}/{n}") for each in folders for n in procfs.numbers_in(each)[:_MOST_DESCRIPTORS]}
 
 
 def _is_its_own_doing(account: Account) -> bool:

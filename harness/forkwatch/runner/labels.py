@@ -1,15 +1,19 @@
 """Works out what each of a cell's trials is checked against, and records what they showed."""
 
+from pathlib import Path
+
 import msgspec
 
 from forkwatch.environments.interpreters import packages_on
 from forkwatch.environments.modules import installed_by
+from forkwatch.environments.seal import is_sealed, unseal_if_patched
 from forkwatch.model.axes import LOCK, PACKAGE, PYTHON, of_kind
 from forkwatch.model.errors import Unavailable
 from forkwatch.model.locks import locked_packages
 from forkwatch.model.planning import Environment, Job
-from forkwatch.model.records import Cell
+from forkwatch.model.records import Cell, Trial
 from forkwatch.model.run import Run
+from forkwatch.model.sources import Source, is_path
 from forkwatch.plan.values import requirement_name
 from forkwatch.trial.labels import Label, Ran
 
@@ -18,10 +22,11 @@ def label_of(run: Run, job: Job, environment: Environment) -> Label:
     if not environment.site:
         return Label()
     varied = set(of_kind(job.cell.at, PACKAGE))
-    # Someone who sets PYTHONPATH by option means what is on it to be imported.
-    named = (
-        set() if "PYTHONPATH" in job.variables else set(filter(None, map(requirement_name, job.recipe.requirements)))
-    )
+    named = set(filter(None, map(requirement_name, job.recipe.requirements)))
+    if any(map(is_path, job.recipe.requirements)):
+        named |= {name for name, version in environment.packages.items() if Source.parse(version).kind == "build"}
+    if "PYTHONPATH" in job.variables:  # whoever sets it by option means what is on it to be imported
+        named.clear()
     contested = _differing(run, job.cell, environment) if LOCK in job.cell.at else set()
     installed = {name: installed_by(environment.site, name) for name in sorted(varied | named | contested)}
     return Label(
@@ -40,10 +45,17 @@ def _differing(run: Run, cell: Cell, environment: Environment) -> set[str]:
     return {name for name, own in environment.packages.items() if any(each.get(name, own) != own for each in others)}
 
 
-def check_packages(environment: Environment) -> None:
-    """Refuses an environment of the user's in which something has been installed since the run began."""
+def check_packages(environment: Environment, label: Label, trial: Trial) -> None:
+    """Refuses an environment that no longer holds what it did when the run began."""
     if environment.path and packages_on(environment.path) != environment.packages:
         raise Unavailable("its environment's packages changed during the run, which measures one version. Run it again")
+    if environment.site and trial.number == 0:
+        unseal_if_patched(Path(environment.site), label.pinned | label.contested, trial.started)
+    if environment.site and not is_sealed(Path(environment.site)):
+        raise Unavailable(
+            "a trial installed or changed a package in its environment, which the next run will build again. Take "
+            "that step out of the job, and give the package with --with"
+        )
 
 
 def as_it_ran(cell: Cell, ran: Ran) -> Cell:

@@ -200,16 +200,16 @@ class Scheduler:
 
     def _run(self, ticket: Ticket, environment: Environment) -> TrialResult:
         result = run_trial(self._context, ticket.job, environment, ticket.request.number, ticket.handle)
-        check_packages(environment)
+        check_packages(environment, ticket.handle.label, result.trial)
         return result
 
     def _unless_it_collided(self, ticket: Ticket, result: TrialResult) -> TrialResult | Discarded:
         job, trial = ticket.job, result.trial
-        if not ticket.shared_the_disk:
+        if ticket.shared_since is None:
             self._collisions.confirm(job, trial)
         elif result.account and not result.ran.problem:
             writes = self._context.writes[job.cell.scenario]
-            if file := self._collisions.shared_file(job, trial, result.account, writes):
+            if file := self._collisions.shared_file(job, trial, result.account, writes, ticket.shared_since):
                 return Discarded(f"it went wrong beside a trial that shared {file}", "collision", trial.outcome)
         return result
 

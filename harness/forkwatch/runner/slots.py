@@ -34,7 +34,7 @@ class Ticket:
     parked_since: float | None = None
     was_parked: bool = False
     overlapped: bool = False  # by a build or another trial
-    shared_the_disk: bool = False  # with another trial
+    shared_since: float | None = None  # the launch of the oldest trial that it ran beside, or its own if that is older
     # When, and how many seconds, it lost because woken trials overfilled the slots.
     lost: list[tuple[float, float]] = field(default_factory=list)
 
@@ -87,7 +87,7 @@ class Slots:
         ticket.launched = time.monotonic()
         self.tickets.append(ticket)
         for each in self.tickets if len(self.tickets) > 1 else ():
-            each.shared_the_disk = True
+            each.shared_since = each.shared_since or self.tickets[0].launched
         if len(self.tickets) > 1 or self.building:
             self._mark_overlapped()
 

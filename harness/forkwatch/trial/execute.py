@@ -96,7 +96,9 @@ def _run(context: TrialContext, job: Job, environment: Environment, number: int,
     result = TrialResult(trial, events.forks if number == 0 else [], account)
     result.parts = parts_of([*events.sampled.values()], (fork.site for fork in events.forks))
     is_healthy_warm_up = number == 0 and ending.outcome in ("ok", "hang")
-    result.ran = what_ran(job, handle.label, environment, command, events, scrub, is_healthy_warm_up=is_healthy_warm_up)
+    result.ran = what_ran(
+        job, handle.label, environment, command, folder, events, scrub, is_healthy_warm_up=is_healthy_warm_up
+    )
     return result
 
 

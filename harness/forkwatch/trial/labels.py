@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,8 +10,11 @@ from pathlib import Path
 from forkwatch.model.planning import Environment, Job
 from forkwatch.model.records import ACTIVE
 from forkwatch.trial.events import Events, Imported
+from forkwatch_probe._wrappers import scripts_of
 
 _NO_PROBE = "the probe was left out, as a script or makefile depends on PYTHONPATH. Forks and steps there go unrecorded"
+_PYTHON_OR_ACTIVATE = re.compile(r"[^\s'\"=;(){}]*/bin/(?:python[\d.]*|pytest|torchrun|activate)\b")
+_MANAGER = re.compile(r"\b(?:(?:conda|mamba|micromamba) (?:activate|run)|(?:poetry|pipenv|pdm|hatch|pixi|uv) run)\b")
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,10 @@ class Label:
     pinned: frozenset[str] = frozenset()  # those that are imported from the environment, whatever else is on the path
     contested: frozenset[str] = frozenset()  # those that set its lock apart from another
     has_program: bool = False
+
+    @property
+    def is_compared(self) -> bool:
+        return bool(self.varied or self.contested)
 
     def variables(self, environment: Environment) -> dict[str, str]:
         pinned = " ".join(module for module, package in self.modules.items() if package in self.pinned)
@@ -110,11 +118,30 @@ def _unseen_start_method(job: Job, command: list[str], environment: Environment,
     )
 
 
+def _unseen_environment(command: list[str], folder: str, environment: Environment, events: Events) -> str | None:
+    """Returns the words with which a script turns to another environment, if it also drops the probe's PYTHONPATH."""
+    scripts = scripts_of(command, folder, "")
+    if not any("PYTHONPATH" in text for text in scripts.values()):
+        return None
+    seen = {*map(_identity, (environment.executable, *events.interpreters))}
+    for path, text in scripts.items():
+        if len(seen) == 1 and (manager := _MANAGER.search(text)):
+            return manager[0]
+        for word in _PYTHON_OR_ACTIVATE.findall(text):
+            name = os.path.expanduser(os.path.expandvars(word))
+            places = [Path(start, each) for start in (folder, os.path.dirname(path)) for each in (name, f"./{name}")]
+            places += [Path(start, name.partition("/")[2]) for start in (folder, os.path.dirname(path)) if "$" in name]
+            if any(place.is_file() and _identity(str(place)) not in seen for place in places):
+                return str(word)
+    return None
+
+
 def what_ran(
     job: Job,
     label: Label,
     environment: Environment,
     command: list[str],
+    folder: str,
     events: Events,
     shown: Callable[[str], str],
     *,
@@ -142,6 +169,13 @@ def what_ran(
     elif is_healthy_warm_up and is_other and environment.site and not label.has_program:
         step = _way_out(job, command, environment)
         ran.problem = f"no process was seen to run this configuration's Python, which -S or `env -i` would hide. {step}"
+    elif (
+        is_healthy_warm_up
+        and label.is_compared
+        and (words := _unseen_environment(command, folder, environment, events))
+    ):
+        step = _way_out(job, command, environment)
+        ran.problem = f"a script sets PYTHONPATH and turns to `{shown(words)}`, so what it imports is unknown. {step}"
     elif is_healthy_warm_up:
         ran.problem = _unseen_start_method(job, command, environment, events)
     return ran

@@ -23,6 +23,7 @@ class OpenTest(NamedTuple):
     # Where tests have a deadline: when its set-up or its body began, and the newest process at that moment.
     part_began: float = 0.0
     last_pid: int = 0
+    fixtures: tuple[range, ...] = ()  # the ids of the processes that shared fixtures have started during it
 
 
 class Tests:
@@ -45,6 +46,10 @@ class Tests:
         test, now = self.open[event["pid"]], float(event["at"])
         began = now if event["restarts"] else test.began
         self.open[test.pid] = test._replace(began=began, part_began=now, last_pid=int(event["last_pid"]))
+
+    def add_fixture(self, event: dict[str, Any]) -> None:
+        test = self.open[event["pid"]]
+        self.open[test.pid] = test._replace(fixtures=(*test.fixtures[-_MOST_NAMED:], range(*event["pids"])))
 
     def end(self, event: dict[str, Any]) -> None:
         test = self.open.pop(event["pid"])

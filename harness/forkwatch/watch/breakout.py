@@ -22,7 +22,7 @@ def _is_its_own(entry: procfs.Stat, test: OpenTest) -> bool:
     since = test.part_began + time.clock_gettime(time.CLOCK_BOOTTIME) - time.monotonic()
     is_new = entry.born > since or (entry.born > since - _CLOCK_TICK and entry.pid > test.last_pid)
     is_shared = not entry.forked and any(map(procfs.read(f"/proc/{entry.pid}/cmdline").__contains__, _SHARED_HELPERS))
-    return is_new and not is_shared and entry.pid != test.pid
+    return is_new and not is_shared and entry.pid != test.pid and not any(entry.pid in ids for ids in test.fixtures)
 
 
 def _kill(pids: list[int]) -> None:

@@ -91,6 +91,9 @@ class Journal(Events):
     def _on_part(self, event: dict[str, Any]) -> None:
         self.tests.begin_part(event)
 
+    def _on_fixture(self, event: dict[str, Any]) -> None:
+        self.tests.add_fixture(event)
+
     def _on_reported(self, event: dict[str, Any]) -> None:
         if event["pid"] in self.broken:
             self.reported[event["pid"]] = float(event["at"])
