@@ -92,6 +92,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         data = wheel(name, version, *contents)
         hashes = {"sha256": hashlib.sha256(data).hexdigest()}
         entry = {"filename": file, "url": f"/files/{file}", "hashes": hashes, "size": len(data)}
+        entry |= {"requires-python": needs} if (needs := self.server.pythons.get(version)) else {}
         return entry | ({"upload-time": f"{day}T12:00:00Z"} if day else {})
 
     def _send(self, body, kind="application/octet-stream", cut=False):
@@ -110,6 +111,7 @@ class Index(http.server.ThreadingHTTPServer):
     break_downloads = False
     packages = PACKAGES
     missing = 404
+    pythons = {}  # the requires-python of each version
     withdrawn = ()  # how the names of files that are gone start
 
     def __init__(self, tls=None):

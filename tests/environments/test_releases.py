@@ -37,6 +37,15 @@ def pages(forkwatch):
     return (forkwatch.folder / "simple").as_uri()
 
 
+@pytest.mark.parametrize(
+    ("asked", "versions"),
+    [(">=1.0", ["1.0", "1.1.post1", "1.2"]), (">1.0.post0", ["1.1.post1", "1.2"]), ("=1.2", ["1.2"])],
+)
+def test_releases_that_have_dropped_old_pythons_are_listed(forkwatch, server, asked, versions):
+    server.pythons = {"1.1.post1": ">=3.8", "1.2": ">=3.10"}
+    assert listed(forkwatch, f"--vary=kite{asked}", UV_DEFAULT_INDEX=server.url) == versions
+
+
 def test_latest_is_what_uv_installs_and_a_range_has_each_release_once(forkwatch, server):
     assert listed(forkwatch, "--vary=kite=latest", "--as-of=2024-01-20", UV_DEFAULT_INDEX=server.url) == ["1.0.post0"]
     assert listed(forkwatch, "--vary=kite>=1", UV_DEFAULT_INDEX=server.url) == ["1.0", "1.1.post1", "1.2"]

@@ -134,11 +134,11 @@ class Index:
         options = ["--resolution=highest", *(["--prerelease=allow"] if pre else [])]
         if as_of and self.newest(package).has_upload_time:  # uv takes a file with no time for too new
             options += self.settings.as_of(as_of)
-        wanted, is_cached = SpecifierSet(specifier), False
+        wanted, is_cached, pythons = SpecifierSet(specifier), False, _pythons(python)
         while True:
             # The first answer has put the index's page into uv's cache, unless the index or a setting forbids that.
-            release = self.ask(package, str(wanted), *options, "--offline", python=python) if is_cached else None
-            release = release or self.ask(package, str(wanted), *options, python=python)
+            release = self._ask_once(package, str(wanted), [*options, "--offline", *pythons[0]]) if is_cached else None
+            release = release or self.ask(package, str(wanted), *options, pythons=pythons)
             if release is None or not wanted.contains(release.version, prereleases=True):
                 return
             if not (as_of and release.day and release.day > as_of):
@@ -146,12 +146,21 @@ class Index:
             public = Version(release.version).public
             wanted, is_cached = SpecifierSet(specifier) & f"<={public},!={public}", True
 
-    def ask(self, package: str, specifier: str, *options: str, python: str | None = None) -> Release | None:
-        """Returns the release that uv picks from a range, or None if there is none."""
-        pythons = ["--python-version", python] if python else ["--universal", "--python-version", str(OLDEST)]
+    def ask(
+        self, package: str, specifier: str, *options: str, pythons: list[list[str]] | None = None
+    ) -> Release | None:
+        """Returns the release that uv picks from a range, or None. It drops from `pythons` those that get none."""
+        pythons = pythons or _pythons(None)
+        while pythons:
+            if release := self._ask_once(package, specifier, [*options, *pythons[0]]):
+                return release
+            del pythons[0]
+        return None
+
+    def _ask_once(self, package: str, specifier: str, options: list[str]) -> Release | None:
         wanted = [f"{package}{specifier}; sys_platform == 'linux'"]
         with tempfile.TemporaryDirectory(dir=self._cache.root) as folder:
-            words = [*options, *pythons, "--no-deps", "--python", sys.executable, "-o", f"{folder}/pylock.toml"]
+            words = [*options, "--no-deps", "--python", sys.executable, "-o", f"{folder}/pylock.toml"]
             try:
                 uv_pip(self._cache, self.settings, "compile", wanted, *words, firm=[package], seconds=120)
             except ToolFailed as failure:
@@ -168,6 +177,18 @@ class Index:
             for version in {release.version, Version(release.version).public}:
                 self._cache.remember(digest("release", package, version, self._settings_key), release)
         return release
+
+
+def _pythons(chosen: str | None) -> list[list[str]]:
+    """Returns uv's options for one Python, or else for all from each minor version on.
+
+    Asked for all from 3.7 on, uv picks a release for each, but fails if the range has none for 3.7 itself.
+    """
+    if chosen:
+        return [["--python-version", chosen]]
+    newest = max(sys.version_info.minor, 15) + 2  # a release may need a Python newer than ours
+    universal = ["--universal", "--fork-strategy=requires-python", "--python-version"]
+    return [[*universal, f"3.{minor}"] for minor in range(OLDEST.minor, newest + 1)]
 
 
 def no_such_release(package: str, version: str, releases: list[Release]) -> str:
