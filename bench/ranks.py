@@ -1,4 +1,4 @@
-"""Evidence for many ranks: 16 real ones, and the accounts of 1,024 generated ones merged."""
+"""Evidence for many ranks: 16 real ones, and the reports of 1,024 generated ones merged."""
 
 import subprocess
 import sys

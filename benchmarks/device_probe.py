@@ -1,7 +1,6 @@
 """The first look for GPUs in a fresh process, and the import before it."""
 
-from forkwatch.model.metrics import IMPORT, PROBE
-from forkwatch.runner.suites import track
+from forkwatch import IMPORT, PROBE, track
 
 from . import ROOT
 

@@ -1,7 +1,6 @@
 """Whether an innocent-looking call poisons a later fork."""
 
-from forkwatch.model.metrics import POISONS
-from forkwatch.runner.suites import track
+from forkwatch import POISONS, track
 
 from . import ROOT
 

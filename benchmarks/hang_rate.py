@@ -1,7 +1,6 @@
 """How often a trial misses its deadline, and how often it fails."""
 
-from forkwatch.model.metrics import FAILURES, HANGS
-from forkwatch.runner.suites import track
+from forkwatch import FAILURES, HANGS, track
 
 from . import ROOT
 

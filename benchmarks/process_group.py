@@ -1,7 +1,6 @@
 """From the last rank's arrival through the first all-reduce."""
 
-from forkwatch.model.metrics import INIT
-from forkwatch.runner.suites import track
+from forkwatch import INIT, track
 
 from . import ROOT
 

@@ -10,10 +10,10 @@ import psutil
 import pytest
 from driver import PROGRAMS, wait_until
 
-from forkwatch.evidence.accounts import account_for_hang
-from forkwatch.evidence.frames import native_name
-from forkwatch.evidence.stacks import NoStacks, Stack, shared_stack
 from forkwatch.model.evidence import Fork, Frame, Process, Rendezvous, Snapshot, Thread
+from forkwatch.reading.stacks import NoStacks, Stack, shared_stack
+from forkwatch.report.explanations.reports import explain_hang
+from forkwatch.snapshot.frames import native_name
 
 # program and arguments: the rule that fits (None where any rule would be wrong), and words that must appear
 HANGS = {
@@ -43,7 +43,7 @@ HANGS = {
 }
 
 
-def accounts(forkwatch):
+def reports(forkwatch):
     return [json.loads(path.read_text()) for path in sorted(forkwatch.folder.glob("results/*/*/evidence/*.json"))]
 
 
@@ -56,7 +56,7 @@ def test_each_fault_has_its_own_explanation_and_one_signature(forkwatch):
     ]
     forkwatch.script("\n".join(blocks), "forkwatch.toml")
     cells = forkwatch.json("matrix", "--jobs=3")["cells"]
-    rules = {account["signature"]: account.get("diagnosis", {}).get("rule") for account in accounts(forkwatch)}
+    rules = {report["signature"]: report.get("diagnosis", {}).get("rule") for report in reports(forkwatch)}
     for (name, (rule, words)), cell in zip(hangs.items(), cells, strict=True):
         assert [hang["count"] for hang in cell["hangs"]] == [2], (name, cell["hangs"])
         (hang,) = cell["hangs"]
@@ -89,7 +89,7 @@ def test_two_waits_in_one_function_differ_and_few_accounts_are_kept(forkwatch):
         "cells"
     ]
     assert len({hang["signature"] for cell in cells for hang in cell["hangs"]}) == 2
-    assert len(accounts(forkwatch)) == 6
+    assert len(reports(forkwatch)) == 6
 
 
 def test_each_cell_cites_its_own_lines_and_stacks_are_printed_on_request(forkwatch):
@@ -125,8 +125,8 @@ def test_a_trial_has_the_audit_of_a_warm_up_that_is_still_running(forkwatch):
                 os.waitpid(child, 0)
     """)
     forkwatch("run", script, "--trials=1", "--jobs=2", "--overlap", "--metric=hang_rate", status=1)
-    (account,) = accounts(forkwatch)
-    assert "SIGTERM" in account["snapshot"]["audit"][0]["handlers"]
+    (report,) = reports(forkwatch)
+    assert "SIGTERM" in report["snapshot"]["audit"][0]["handlers"]
 
 
 def test_errors_and_crashes_are_grouped_by_cause_and_frame(forkwatch):
@@ -171,7 +171,7 @@ def test_ranks_that_never_meet_are_named(ranks, words):
         processes = [
             Process(pid=n + 5, parent=1, name="python", threads=[Thread(tid=n + 5, frames=frames)]) for n, _ in ranks
         ]
-        return account_for_hang(Snapshot(processes=processes, ranks=[Rendezvous(n + 5, n, 3, at) for n, at in ranks]))
+        return explain_hang(Snapshot(processes=processes, ranks=[Rendezvous(n + 5, n, 3, at) for n, at in ranks]))
 
     assert words in explained(ranks).explanation
     assert explained([(n, "port 1") for n in range(3)]).diagnosis is None
@@ -197,14 +197,14 @@ def test_a_native_librarys_lock_is_told_from_its_pool(native, rule):
         Process(pid=5, inner_pid=5, parent=2, name="python", python=True, forked=True, threads=[blocked]),
     ]
     snapshot = Snapshot(processes=processes, forks=[Fork(pid=2, site=site, threads=3, others=[other])])
-    assert account_for_hang(snapshot).diagnosis.rule == rule
+    assert explain_hang(snapshot).diagnosis.rule == rule
 
 
 def test_a_signature_survives_a_new_private_helper():
     def signature(*functions):
         frames = [Frame(f"library/{name}.py", 1, name, "package") for name in functions]
         process = Process(pid=2, parent=1, name="python", threads=[Thread(tid=2, syscall="futex", frames=frames)])
-        return account_for_hang(Snapshot(processes=[process])).signature
+        return explain_hang(Snapshot(processes=[process])).signature
 
     assert signature("backward", "fit") == signature("_run_engine", "backward", "fit")
     assert len({signature(name, "_loop", "fit") for name in ("backward", "_load", "_save", "__exit__")}) == 4
@@ -227,12 +227,12 @@ def test_a_truncated_sample_does_not_hide_where_a_thread_loops(position):
     ],
 )
 def test_a_title_leads_into_a_location_only_if_there_is_one(state, with_location, without):
-    def account(*frames):
+    def report(*frames):
         process = Process(pid=2, parent=1, name="python", threads=[Thread(tid=2, frames=list(frames), **state)])
-        return account_for_hang(Snapshot(processes=[process]))
+        return explain_hang(Snapshot(processes=[process]))
 
-    assert account(Frame("job.py", 1, "fit", "script")).title == f"the main process {with_location}"
-    assert account().title == account().explanation == f"the main process {without}"
+    assert report(Frame("job.py", 1, "fit", "script")).title == f"the main process {with_location}"
+    assert report().title == report().explanation == f"the main process {without}"
 
 
 def test_missing_stacks_keep_the_problem_apart_from_the_remedy():
@@ -264,10 +264,10 @@ def stuck(forkwatch):
 
 def test_explain_reads_a_live_tree_and_leaves_it_as_it_was(forkwatch, stuck):
     root = stuck([sys.executable, PROGRAMS / "inherited_handler.py"], 2, env={"MY_TOKEN": "hunter2hunter2"})
-    account = forkwatch.json("explain", root.pid, status=0)
-    assert (account["diagnosis"]["rule"], account["progress"]) == ("inherited_signal_handler", None)
-    assert "hunter2" not in json.dumps(account)
-    assert '"locals"' not in json.dumps(account)
+    report = forkwatch.json("explain", root.pid, status=0)
+    assert (report["diagnosis"]["rule"], report["progress"]) == ("inherited_signal_handler", None)
+    assert "hunter2" not in json.dumps(report)
+    assert '"locals"' not in json.dumps(report)
     asked = forkwatch("explain", root.pid, "--locals", "--environment", status=0).stdout
     assert "MY_TOKEN=hunter2hunter2" in asked
     assert "say_goodbye: number = 15" in asked
@@ -282,9 +282,9 @@ def test_explain_says_when_a_tree_is_making_progress(forkwatch, stuck):
 
 def test_explain_copes_with_500_processes_that_are_not_python(forkwatch, stuck):
     root = stuck(["sh", "-c", "for n in $(seq 500); do sleep 600 & done; wait"], 501)
-    account = forkwatch.json("explain", root.pid, status=0)
-    assert len(account["snapshot"]["processes"]) == 501
-    assert "no process here is Python" in account["explanation"]
+    report = forkwatch.json("explain", root.pid, status=0)
+    assert len(report["snapshot"]["processes"]) == 501
+    assert "no process here is Python" in report["explanation"]
 
 
 def test_explain_copes_with_a_tree_that_keeps_changing(forkwatch, stuck):

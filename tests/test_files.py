@@ -10,8 +10,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from forkwatch.evidence.stacks import parse_dump
-from forkwatch.evidence.tracebacks import tracebacks
 from forkwatch.model.durations import parse_duration
 from forkwatch.model.errors import BadInput
 from forkwatch.model.locks import lock_text, locked_packages
@@ -24,6 +22,8 @@ from forkwatch.plan.lockfiles import read_lock
 from forkwatch.plan.matrix import read_matrix, read_tables, shipped_file
 from forkwatch.plan.scenarios import read_script
 from forkwatch.privacy.scrubber import Scrubber
+from forkwatch.reading.stacks import parse_dump
+from forkwatch.snapshot.tracebacks import tracebacks
 from forkwatch.store.reading import read_run
 from forkwatch.store.writing import RunWriter
 from forkwatch_probe._events import encode

@@ -77,7 +77,7 @@ def test_format_1_opens_whole():
     ((_, run, stored),) = readable_runs(FIXTURE, summary_of, damaged)
     assert not damaged
     assert [cell.status for cell in stored.cells] == ["measured"] * 2 + ["unavailable"] + ["measured"] * 2
-    assert run.audits and run.locks and len(run.accounts) == 2
+    assert run.audits and run.locks and len(run.reports) == 2
     assert summarize(run).cells == stored.cells
     assert next((f.kind, f.metric, f.after) for f in stored.findings) == ("regression", "hang_rate", "1.2")
     assert package.load_results(FIXTURE)["outcome"].value_counts().to_dict() == {"ok": 16, "hang": 8, "error": 8}

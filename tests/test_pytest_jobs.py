@@ -29,11 +29,11 @@ def account_of(forkwatch, *words):
 
 @pytest.mark.parametrize("workers", [[], ["-n", "2"]])
 def test_each_test_has_its_own_deadline_and_the_stuck_one_is_named(forkwatch, workers):
-    account, errors = account_of(forkwatch, "--test-timeout=3", *PYTEST, *workers, forkwatch.script(HANGS, "test_a.py"))
+    report, errors = account_of(forkwatch, "--test-timeout=3", *PYTEST, *workers, forkwatch.script(HANGS, "test_a.py"))
     assert "In the test test_a.py::test_forks[a b]:" in errors
-    assert account["diagnosis"]["rule"] == "lock_held_at_fork"
-    assert shlex.split(account["again"])[-1] == "test_a.py::test_forks[a b]"
-    assert "test_a.py" not in shlex.split(account["again"])
+    assert report["diagnosis"]["rule"] == "lock_held_at_fork"
+    assert shlex.split(report["again"])[-1] == "test_a.py::test_forks[a b]"
+    assert "test_a.py" not in shlex.split(report["again"])
 
 
 @pytest.mark.parametrize("body", ["time.sleep(600); yield", "yield; time.sleep(600)"])
@@ -41,16 +41,16 @@ def test_fixtures_are_included(forkwatch, body):
     source = (
         f"import pytest, time\n@pytest.fixture(scope='session')\ndef server():\n    {body}\ndef test_it(server): pass"
     )
-    account, errors = account_of(forkwatch, "--test-timeout=2", *PYTEST, forkwatch.script(source, "test_a.py"))
-    assert account["snapshot"]["test"] == "test_a.py::test_it" and "test_a.py:4 server" in errors
+    report, errors = account_of(forkwatch, "--test-timeout=2", *PYTEST, forkwatch.script(source, "test_a.py"))
+    assert report["snapshot"]["test"] == "test_a.py::test_it" and "test_a.py:4 server" in errors
     # What is torn down may be an earlier test's, so that is measured with the whole command.
-    assert account["again"].endswith("test_a.py" if body.startswith("yield") else "::test_it")
+    assert report["again"].endswith("test_a.py" if body.startswith("yield") else "::test_it")
 
 
 def test_xdist_changes_no_signature(forkwatch):
     script = forkwatch.script("import threading\ndef test_it(): threading.Event().wait()", "test_a.py")
-    accounts = [account_of(forkwatch, "--test-timeout=1", *PYTEST, *n, script)[0] for n in ([], ["-n1"])]
-    assert accounts[0]["signature"] == accounts[1]["signature"] and "execnet" not in accounts[1]["explanation"]
+    reports = [account_of(forkwatch, "--test-timeout=1", *PYTEST, *n, script)[0] for n in ([], ["-n1"])]
+    assert reports[0]["signature"] == reports[1]["signature"] and "execnet" not in reports[1]["explanation"]
 
 
 def test_what_an_earlier_test_did_is_no_cause(forkwatch):
@@ -61,8 +61,8 @@ def test_what_an_earlier_test_did_is_no_cause(forkwatch):
         def test_waits():
             multiprocessing.Event().wait()
     """
-    account, _ = account_of(forkwatch, "--test-timeout=2", *PYTEST, forkwatch.script(source, "test_a.py"))
-    assert account["snapshot"]["test"] == "test_a.py::test_waits" and account["diagnosis"] is None
+    report, _ = account_of(forkwatch, "--test-timeout=2", *PYTEST, forkwatch.script(source, "test_a.py"))
+    assert report["snapshot"]["test"] == "test_a.py::test_waits" and report["diagnosis"] is None
 
 
 def test_a_crashed_worker_mocks_and_inner_sessions_end_no_healthy_suite(forkwatch):

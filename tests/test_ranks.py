@@ -1,4 +1,4 @@
-"""Distributed jobs: real gloo ranks under torchrun, and the merging of several nodes' accounts."""
+"""Distributed jobs: real gloo ranks under torchrun, and the merging of several nodes' reports."""
 
 import json
 import os
@@ -12,10 +12,10 @@ import pytest
 from driver import PROGRAMS, wait_until
 
 from bench.ranks import generated_node, write_nodes
-from forkwatch.evidence.accounts import account_for_hang
-from forkwatch.evidence.collectives import spans
-from forkwatch.evidence.flight import parse_dump, recorded_collectives
 from forkwatch.model.evidence import Recorded
+from forkwatch.reading.flight import parse_dump, recorded_collectives
+from forkwatch.report.explanations.phrasing import spans
+from forkwatch.report.explanations.reports import explain_hang
 
 FAULTS = {
     "skipped": ("ranks_in_different_collectives", "their stacks part in skipped"),
@@ -38,8 +38,8 @@ def test_faults_under_torchrun_get_their_own_causes_and_signatures(real):
     cells = real.json("matrix", seconds=3000)["cells"]
     assert not [cell for cell in cells if not cell["hangs"]]
     hangs = {cell["block"]: cell["hangs"][0] for cell in cells}
-    accounts = [json.loads(path.read_text()) for path in real.folder.glob("results/*/*/evidence/*.json")]
-    rules = {account["signature"]: account.get("diagnosis", {}).get("rule") for account in accounts}
+    reports = [json.loads(path.read_text()) for path in real.folder.glob("results/*/*/evidence/*.json")]
+    rules = {report["signature"]: report.get("diagnosis", {}).get("rule") for report in reports}
     for name, (rule, words) in FAULTS.items():
         explanation = hangs[name]["explanation"]
         assert (rules[hangs[name]["signature"]], words in explanation) == (rule, True), explanation
@@ -62,9 +62,9 @@ def test_nodes_are_merged_by_rank_into_one_screen(forkwatch):
 def test_with_a_node_missing_there_is_no_cause_and_it_is_named(forkwatch):
     first, second, _ = write_nodes(forkwatch.folder, 3, odd=9)
     (forkwatch.folder / "saved.json").write_text((forkwatch.folder / second).read_text(), "utf-16")
-    account = forkwatch.json("explain", first, "saved.json", status=0)
-    assert account["diagnosis"] is None
-    assert "Missing: ranks 16-23" in account["explanation"]
+    report = forkwatch.json("explain", first, "saved.json", status=0)
+    assert report["diagnosis"] is None
+    assert "Missing: ranks 16-23" in report["explanation"]
 
 
 @pytest.mark.parametrize(
@@ -85,23 +85,21 @@ def test_files_that_cannot_be_merged_are_refused(forkwatch, text, words):
 
 
 def test_a_signature_does_not_depend_on_which_rank_is_odd():
-    assert len({account_for_hang(generated_node(0, 1, odd)).signature for odd in (0, 3)}) == 1
+    assert len({explain_hang(generated_node(0, 1, odd)).signature for odd in (0, 3)}) == 1
 
 
 def test_ranks_in_one_call_get_a_cause_only_from_the_flight_recorder():
     snapshot = generated_node(0, 1, odd=-1)
-    assert account_for_hang(snapshot).diagnosis is None
+    assert explain_hang(snapshot).diagnosis is None
     for process in snapshot.processes[1:]:
         process.recorded = [Recorded("0", 7, "all_reduce", "[[4]]" if process.rank else "[[5]]")]
-    assert (
-        "all_reduce of [[5]] on rank 0, but all_reduce of [[4]] on ranks 1-7" in account_for_hang(snapshot).explanation
-    )
+    assert "all_reduce of [[5]] on rank 0, but all_reduce of [[4]] on ranks 1-7" in explain_hang(snapshot).explanation
 
 
 def test_ranks_that_are_moving_data_get_no_cause():
     snapshot = generated_node(0, 1, odd=3)
     snapshot.processes[2].threads[5].cpu = 0.6
-    assert account_for_hang(snapshot).diagnosis is None
+    assert explain_hang(snapshot).diagnosis is None
 
 
 def test_a_dump_is_read_only_if_it_is_this_jobs_and_plain_data(tmp_path):

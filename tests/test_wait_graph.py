@@ -9,7 +9,7 @@ import time
 import pytest
 from driver import PROGRAMS
 
-from forkwatch.evidence.threads import call_in
+from forkwatch.reading.threads import call_in
 from forkwatch.trial.probing import reader_variables
 
 MECHANISMS = PROGRAMS / "mechanisms.py"
@@ -57,45 +57,45 @@ def explained(forkwatch):
 
 
 def as_trials(forkwatch, names):
-    """Returns each program's account, as a trial's."""
+    """Returns each program's report, as a trial's."""
     block = 'scenario = "{}"\nargs = ["{}"]\nstart-method = "fork"\ntrials = 1\ntimeout = 3\noverlap = true\n'
     forkwatch.script("".join(f"[default.{name}]\n{block.format(MECHANISMS, name)}" for name in names), "forkwatch.toml")
     blocks = {cell["id"]: cell["block"] for cell in forkwatch.json("matrix", "--jobs=3")["cells"]}
-    accounts = (json.loads(path.read_text()) for path in forkwatch.folder.glob("results/*/*/evidence/*.json"))
-    return {blocks[account["cell"]]: account for account in accounts}
+    reports = (json.loads(path.read_text()) for path in forkwatch.folder.glob("results/*/*/evidence/*.json"))
+    return {blocks[report["cell"]]: report for report in reports}
 
 
-def verdict(account, words=""):
-    cycle = any(link.get("cycle") for link in account["chain"])
-    return (account.get("diagnosis") or {}).get("rule"), words if words in account["explanation"] else None, cycle
+def verdict(report, words=""):
+    cycle = any(link.get("cycle") for link in report["chain"])
+    return (report.get("diagnosis") or {}).get("rule"), words if words in report["explanation"] else None, cycle
 
 
 def test_each_mechanism_gets_its_cause_and_a_cycle_only_where_no_edge_is_guessed(forkwatch):
-    accounts = as_trials(forkwatch, HANGS)
-    assert {name: verdict(accounts[name], HANGS[name][1]) for name in HANGS} == HANGS
-    assert accounts.pop("under_a_shell")["signature"] == accounts["join_holding"]["signature"]
-    assert len({account["signature"] for account in accounts.values()}) >= len(accounts) - 1  # one fault, two waits
+    reports = as_trials(forkwatch, HANGS)
+    assert {name: verdict(reports[name], HANGS[name][1]) for name in HANGS} == HANGS
+    assert reports.pop("under_a_shell")["signature"] == reports["join_holding"]["signature"]
+    assert len({report["signature"] for report in reports.values()}) >= len(reports) - 1  # one fault, two waits
 
 
 def test_missing_end_markers_are_one_hang_whichever_consumer_holds_the_queues_lock(forkwatch):
     names = ["joins_the_only_consumer", "joins_the_reading_consumer", "joins_a_queued_consumer"]
-    accounts = as_trials(forkwatch, names)
+    reports = as_trials(forkwatch, names)
     expected = ("waiting_for_each_other", "send child what it expects", True)
-    assert {name: verdict(accounts[name], expected[1]) for name in names} == dict.fromkeys(names, expected)
-    assert len({account["signature"] for account in accounts.values()}) == 1
+    assert {name: verdict(reports[name], expected[1]) for name in names} == dict.fromkeys(names, expected)
+    assert len({report["signature"] for report in reports.values()}) == 1
 
 
 def test_a_healthy_wait_gets_no_cause_and_no_cycle(forkwatch):
-    accounts = as_trials(forkwatch, HEALTHY)
-    assert {name: verdict(accounts[name]) for name in HEALTHY} == dict.fromkeys(HEALTHY, (None, "", False))
-    assert "thread helper sleeps in" in accounts["healthy_holder"]["explanation"]
+    reports = as_trials(forkwatch, HEALTHY)
+    assert {name: verdict(reports[name]) for name in HEALTHY} == dict.fromkeys(HEALTHY, (None, "", False))
+    assert "thread helper sleeps in" in reports["healthy_holder"]["explanation"]
 
 
 @pytest.mark.parametrize("name", ["lock_order", "gil", "producer_raises", "fork_holding"])
 def test_explain_is_as_good_as_a_trial(explained, name):
-    account = explained(MECHANISMS, name)
-    assert verdict(account, HANGS[name][1]) == HANGS[name]
-    assert "`forkwatch run` would add how often it hangs" in account["explanation"]
+    report = explained(MECHANISMS, name)
+    assert verdict(report, HANGS[name][1]) == HANGS[name]
+    assert "`forkwatch run` would add how often it hangs" in report["explanation"]
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="the library needs a C compiler")

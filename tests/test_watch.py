@@ -97,11 +97,11 @@ def test_a_missed_deadline_is_explained_as_a_trial_is(forkwatch, program, rule):
     script = PROGRAMS / f"{program}.py"
     done = forkwatch.execute([*WATCH, "--timeout=3", "--json=a.json", "--", PYTHON, script])
     assert done.returncode == 124
-    account = json.loads((forkwatch.folder / "a.json").read_text())
+    report = json.loads((forkwatch.folder / "a.json").read_text())
     (hang,) = forkwatch.cell(script, "--trials=1", "--timeout=3", "--overlap")["hangs"]
-    assert (account["diagnosis"]["rule"], account["signature"]) == (rule, hang["signature"])
-    assert account["explanation"].count("Seen:") == hang["explanation"].count("Seen:")
-    assert done.stdout == "" and account["explanation"].split() == done.stderr.split("\n\n")[-2].split()
+    assert (report["diagnosis"]["rule"], report["signature"]) == (rule, hang["signature"])
+    assert report["explanation"].count("Seen:") == hang["explanation"].count("Seen:")
+    assert done.stdout == "" and report["explanation"].split() == done.stderr.split("\n\n")[-2].split()
 
 
 def test_the_last_line_measures_the_rate_and_the_files_can_be_used(forkwatch):
@@ -111,9 +111,9 @@ def test_the_last_line_measures_the_rate_and_the_files_can_be_used(forkwatch):
     command = ["python", "my job.py", "--password", "hunter2hunter2"]
     path = {"PATH": f"{Path(PYTHON).parent}:{os.environ['PATH']}", "PASSWORD": "x"}
     done = forkwatch("watch", "--timeout=2", *files, "--", *command, env=path, status=124)
-    summary, account = ((forkwatch.folder / name).read_text() for name in ("summary.md", f"{os.uname().nodename}.json"))
+    summary, report = ((forkwatch.folder / name).read_text() for name in ("summary.md", f"{os.uname().nodename}.json"))
     assert summary.startswith("an earlier step\n") and HELD_LOCK in summary
-    assert "hunter2" not in summary + account + done.stderr
+    assert "hunter2" not in summary + report + done.stderr
     assert HELD_LOCK in forkwatch("explain", f"{os.uname().nodename}.json", status=0).stdout
     line = done.stderr.partition("healthy run):")[2].replace("forkwatch run", "forkwatch run --trials=2 --overlap")
     assert "2/2" in forkwatch.execute(["bash", "-c", line], env=path).stdout

@@ -221,7 +221,7 @@ def under_a_shell():
     subprocess.run(["sh", "-c", '"$@"; true', "sh", sys.executable, __file__, "join_holding"])
 
 
-class Account:
+class FaultReport:
     def __init__(self):
         self.lock = threading.Lock()
 
@@ -233,7 +233,7 @@ class Account:
 
 
 def lock_order_of_objects():
-    one, two, together = Account(), Account(), threading.Barrier(2)
+    one, two, together = FaultReport(), FaultReport(), threading.Barrier(2)
     start(one.pay, two, together)
     two.pay(one, together)
 

@@ -15,7 +15,7 @@ from forkwatch.findings.conclusion import concluded
 from forkwatch.model.axes import Axis
 from forkwatch.model.durations import parse_duration
 from forkwatch.model.errors import BadInput
-from forkwatch.model.locks import GOOD, mixture_words
+from forkwatch.model.locks import GOOD
 from forkwatch.model.planning import Block
 from forkwatch.model.records import Cell, Pair
 from forkwatch.model.summary import Summary
@@ -25,9 +25,10 @@ from forkwatch.plan.groups import parse_shard
 from forkwatch.plan.values import parse_count, parse_gigabytes
 from forkwatch.report import phrases
 from forkwatch.report.terminal import Printer, plain_console
+from forkwatch.report.view import RunView
 from forkwatch.runner.listener import Listener, Progress
 from forkwatch.runner.measuring import build_environments
-from forkwatch.runner.options import Options
+from forkwatch.runner.session import Options
 
 _PLAIN_EVERY = 20.0
 _MOST_BARS = 40
@@ -98,18 +99,14 @@ class Display(Listener):
             self.note(shorten(text, WIDTH, placeholder="…"))
 
     def idle(self) -> None:
-        for name in ("scipy.special", "forkwatch.report.tables"):  # the summary needs them, and they take a second
-            importlib.import_module(name)
+        importlib.import_module("scipy.special")  # the summary needs it, and it is slow to import
 
     def belief(self, labels: list[str], trials: list[int], boundaries: list[float]) -> None:
         self._is_search = True
         if labels[0] == GOOD:  # mixtures of two locks, which have no range to draw
             gap = boundaries.index(max(boundaries))
-            self.note(
-                f"{sum(trials):4} trials  likeliest step: {mixture_words(labels[gap + 1])} ({boundaries[gap]:.0%})"
-            )
+            self.note(f"{sum(trials):4} trials  likeliest step: {labels[gap + 1]} ({boundaries[gap]:.0%})")
             return
-        labels = [*map(mixture_words, labels)]
         size = -(-len(boundaries) // _MOST_BARS)
         chances = (sum(boundaries[start : start + size]) for start in range(0, len(boundaries), size))
         bars = "".join("▁▂▃▄▅▆▇█"[min(7, int(chance**0.5 * 8))] for chance in chances)
@@ -119,7 +116,7 @@ class Display(Listener):
 
     def decided(self, part: Summary) -> None:
         self.clear()
-        self.printer.findings(part)
+        self.printer.findings(RunView(part))
 
 
 def conduct(arguments: argparse.Namespace, work: Callable[[Options], Summary]) -> tuple[Summary, int]:
@@ -152,7 +149,7 @@ def conduct(arguments: argparse.Namespace, work: Callable[[Options], Summary]) -
             display.note(problem)
         return summary, 3 if summary.problems else 0
     if not arguments.json:
-        display.printer.summary(summary)
+        display.printer.summary(RunView(summary))
     display.note(f"Stored in {options.results if options.cluster else options.results / summary.machine / summary.run}")
     if not summary.complete:
         display.note("Interrupted. The finished trials are kept; the same command with --resume carries on.")

@@ -16,12 +16,12 @@ from forkwatch.environments.cache import Cache
 from forkwatch.environments.interpreters import installed_interpreter
 from forkwatch.environments.python_history import established_pythons
 from forkwatch.environments.releases import Index
-from forkwatch.evidence import procfs
-from forkwatch.evidence.stacks import NoStacks, python_stacks
 from forkwatch.model.errors import ForkwatchError
 from forkwatch.model.records import FORMAT
 from forkwatch.model.words import plural
 from forkwatch.model.wrapping import fit
+from forkwatch.reading import procfs
+from forkwatch.reading.stacks import NoStacks, python_stacks
 from forkwatch.report.phrases import size
 from forkwatch.store.machine import visible_gpus
 from forkwatch.store.writing import check_writable

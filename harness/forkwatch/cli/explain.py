@@ -1,22 +1,25 @@
-"""Says why a live process tree is stuck, and leaves it running. Given files, merges the accounts of several nodes."""
+"""Says why a live process tree is stuck, and leaves it running. Given files, merges the reports of several nodes."""
 
 import argparse
+import os
 import re
 from pathlib import Path
 
 import msgspec
 
 from forkwatch.cli.output import print_document, print_json
-from forkwatch.evidence.accounts import account_for_hang
-from forkwatch.evidence.merging import merge_snapshots
+from forkwatch.diagnosis.chain import chain_of
 from forkwatch.model.errors import BadInput, require_linux
-from forkwatch.model.evidence import Account, Snapshot
+from forkwatch.model.evidence import FaultReport, Snapshot
 from forkwatch.model.records import FORMAT
 from forkwatch.model.textfiles import read_text
 from forkwatch.privacy.records import without_secrets
 from forkwatch.privacy.scrubber import Scrubber
 from forkwatch.privacy.secrets import secrets_in
-from forkwatch.report.accounts import as_document, as_markdown, as_text, signs_of_progress
+from forkwatch.report.explanations.advice import what_a_run_adds
+from forkwatch.report.explanations.documents import as_document, as_markdown, as_text, signs_of_progress
+from forkwatch.report.explanations.reports import explain_hang
+from forkwatch.snapshot.merging import merge_snapshots
 
 _LARGEST_FILE = 256 * 2**20
 
@@ -41,28 +44,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     first, *others = arguments.what
     pid = int(first) if not others and re.fullmatch(r"-?\d{1,10}", first.strip()) else None
-    account = _explain_files(arguments.what) if pid is None else _explain_live(pid, arguments)
-    progress = signs_of_progress(account)
+    report = _explain_files(arguments.what) if pid is None else _explain_live(pid, arguments)
+    progress = signs_of_progress(report)
     if arguments.format == "json":
-        print_json(as_document(account, progress, pid))
+        print_json(as_document(report, progress, pid))
     elif arguments.format == "markdown":
-        print_document(as_markdown(account, progress))
+        print_document(as_markdown(report, progress))
     else:
-        print_document(as_text(account, progress, stacks=arguments.stacks or arguments.locals or arguments.environment))
+        print_document(as_text(report, progress, stacks=arguments.stacks or arguments.locals or arguments.environment))
     return 0
 
 
-def _explain_live(pid: int, arguments: argparse.Namespace) -> Account:
+def _explain_live(pid: int, arguments: argparse.Namespace) -> FaultReport:
     require_linux("explain PID")
-    from forkwatch.evidence import procfs
-    from forkwatch.evidence.live import snapshot_of, what_a_run_adds
-    from forkwatch.evidence.processes import CaptureOptions
+    from forkwatch.reading import procfs
+    from forkwatch.reading.processes import SnapshotOptions
+    from forkwatch.reading.snapshots import take_snapshot
 
-    options = CaptureOptions(15, 1.0, False, not arguments.no_pause, arguments.locals, arguments.environment)
+    try:
+        owner = os.stat(f"/proc/{pid}").st_uid
+    except OSError:
+        raise BadInput(f"there is no process {pid}. It may have ended; `ps -u $USER` lists yours.") from None
+    if os.geteuid() not in (0, owner):
+        raise BadInput(f"the process {pid} belongs to another user. Run this as that user, or with sudo.")
+    pid = int(procfs.read(f"/proc/{pid}/status").partition("Tgid:")[2].partition("\n")[0] or pid)  # given a thread
     scrubber = Scrubber(procfs.environment(pid), secrets_in(procfs.read(f"/proc/{pid}/cmdline").split("\0")))
-    account = account_for_hang(snapshot_of(pid, options, scrubber.output))
-    account.explanation += f"\n{what_a_run_adds(account)}"
-    return without_secrets(scrubber, account)  # it gets pasted into trackers
+    options = SnapshotOptions(
+        seconds=15,
+        window=1.0,
+        native=not arguments.no_pause,
+        show_locals=arguments.locals,
+        show_environment=arguments.environment,
+        scrub=scrubber.output,
+    )
+    if not (snapshot := take_snapshot(pid, options, None, chain_of)).processes:
+        raise BadInput(f"the process {pid} ended while it was being read, so it was not stuck.")
+    report = explain_hang(snapshot)
+    report.explanation += f"\n{what_a_run_adds(report)}"
+    return without_secrets(scrubber, report)  # it gets pasted into trackers
 
 
 def _read_snapshot(name: str) -> Snapshot:
@@ -70,9 +89,9 @@ def _read_snapshot(name: str) -> Snapshot:
     if name.isdecimal() and not path.exists():
         raise BadInput(f"{name} is no file, and only one PID can be explained. Give the job's first process.")
     try:
-        document = msgspec.json.decode(read_text(path, "account", _LARGEST_FILE), type=_Document)
+        document = msgspec.json.decode(read_text(path, "report", _LARGEST_FILE), type=_Document)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise BadInput(f"{name} is not an account of a hang ({error}). {advice}.") from None
+        raise BadInput(f"{name} is not a report of a hang ({error}). {advice}.") from None
     if document.format > FORMAT:
         raise BadInput(f"{name} has format {document.format}, from a newer forkwatch. Upgrade this one.")
     pids = [process.pid for process in document.snapshot.processes]
@@ -83,10 +102,10 @@ def _read_snapshot(name: str) -> Snapshot:
     return document.snapshot
 
 
-def _explain_files(names: list[str]) -> Account:
+def _explain_files(names: list[str]) -> FaultReport:
     snapshots = {name: _read_snapshot(name) for name in names}
     if len(snapshots) == 1:
-        return account_for_hang(snapshots[names[0]])
+        return explain_hang(snapshots[names[0]])
     files: dict[int, str] = {}
     for name, snapshot in snapshots.items():
         ranks = {process.rank for process in snapshot.processes if process.rank is not None}
@@ -98,4 +117,4 @@ def _explain_files(names: list[str]) -> Account:
         snapshot.missing += [] if ranks else [f"{name} holds no rank"]
     if not files:
         raise BadInput("none of these files holds a rank of a distributed job. Explain each of them alone.")
-    return account_for_hang(merge_snapshots(list(snapshots.values())))
+    return explain_hang(merge_snapshots(list(snapshots.values())))

@@ -22,7 +22,7 @@ from forkwatch.plan.blocks import with_options
 from forkwatch.plan.matrix import find_matrix_file, read_matrix
 from forkwatch.plan.values import existing_path, parse_version
 from forkwatch.runner.measuring import measure_blocks
-from forkwatch.runner.options import Options
+from forkwatch.runner.session import Options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -63,10 +63,12 @@ def add_matrix_options(parser: argparse.ArgumentParser, default: str) -> None:
 
 
 def add_output_options(parser: argparse.ArgumentParser) -> None:
+    from forkwatch.report.formats import DOCUMENTS
+
     parser.add_argument(
         "--strict", action="store_true", help="whatever is skipped or undecided gives status 3, and any hang 1"
     )
-    parser.add_argument("--format", choices=("text", "json", "markdown", "junit", "csv"), default="text")
+    parser.add_argument("--format", choices=("text", "json", *DOCUMENTS), default="text")
     parser.add_argument("--json", dest="format", action="store_const", const="json", help="short for --format json")
 
 

@@ -8,8 +8,10 @@ from forkwatch.findings.conclusion import concluded
 from forkwatch.model.summary import Summary
 from forkwatch.privacy.given import given_to_cells, scrubber_for
 from forkwatch.privacy.records import without_secrets
+from forkwatch.report.formats import DOCUMENTS
 from forkwatch.report.phrases import visible
 from forkwatch.report.terminal import Printer, plain_console
+from forkwatch.report.view import RunView
 
 
 def print_document(text: str) -> None:
@@ -24,22 +26,18 @@ def print_json(document: object) -> None:
 
 def print_summary(summary: Summary, format: str, *, strict: bool) -> int:
     """Prints a summary of stored runs, and returns its exit status."""
-    from forkwatch.report.formats import as_csv, as_junit, as_markdown
-
     summary = without_secrets(scrubber_for(given_to_cells(summary.cells)), concluded(summary, strict=strict))
+    view = RunView(summary, strict=strict)
     if format == "json":
         print_json(summary)
     elif format == "text":
         printer = Printer(plain_console())
-        printer.summary(summary)
+        printer.summary(view)
         printer.line(f"Measured on {summary.machine}; the newest run used is {summary.run}.")
         printer.check_pipe()
-    elif format == "junit":
-        print_document(as_junit(summary, strict=strict))
-    elif format == "markdown":
-        print_document(as_markdown(summary))
     else:
-        print_document(as_csv(summary))
-        for text in (*summary.warnings, *summary.problems, summary.headline):  # rows have no place for these
+        print_document(DOCUMENTS[format](view))
+    if format == "csv":  # rows have no place for these
+        for text in (*view.notes, *view.warnings, *view.problems, view.headline):
             print(visible(text), file=sys.stderr)
     return summary.status

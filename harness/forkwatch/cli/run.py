@@ -41,17 +41,17 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _print_stacks(folder: Path, *, to_stderr: bool) -> None:
-    from forkwatch.report.accounts import stack_lines
+    from forkwatch.report.explanations.documents import stack_lines
     from forkwatch.report.terminal import Printer, plain_console
     from forkwatch.store.reading import read_run
 
     run, printer = read_run(folder), Printer(plain_console(stderr=to_stderr))
     hangs = {
-        (each.cell, each.signature): each for kept in run.accounts.values() for each in reversed(kept) if each.chain
+        (each.cell, each.signature): each for kept in run.reports.values() for each in reversed(kept) if each.chain
     }
-    for (cell, signature), account in hangs.items():
+    for (cell, signature), report in hangs.items():
         printer.line()
         printer.line(f"{run.cells[cell].label} · signature {signature}", "STACKS", "bold")
-        for text in stack_lines(account):
+        for text in stack_lines(report):
             printer.line(f"  {text}")
     printer.check_pipe()

@@ -10,7 +10,7 @@ from forkwatch.model.wrapping import fit
 
 if TYPE_CHECKING:
     from forkwatch.model.summary import Summary
-    from forkwatch.runner.options import Options
+    from forkwatch.runner.session import Options
 
 
 def add_search_options(parser: argparse.ArgumentParser, *, without: tuple[str, ...] = ()) -> None:

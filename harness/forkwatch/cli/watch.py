@@ -13,8 +13,8 @@ _WITH_A_VALUE = {
     "--timeout": ("S", "the deadline of the whole command, such as 600 or 10m"),
     "--silence": ("S", "the longest that it may print nothing"),
     "--test-timeout": ("S", "the deadline of each of pytest's tests, fixtures included"),
-    "--json": ("FILE", "also write the account here, for `explain FILE...`; {host} stands for the host's name"),
-    "--markdown": ("FILE", "also append the account here, as to $GITHUB_STEP_SUMMARY"),
+    "--json": ("FILE", "also write the report here, for `explain FILE...`; {host} stands for the host's name"),
+    "--markdown": ("FILE", "also append the report here, as to $GITHUB_STEP_SUMMARY"),
 }
 
 
@@ -39,8 +39,8 @@ def with_separator(words: list[str]) -> list[str]:
 def main(arguments: argparse.Namespace) -> int:
     from forkwatch.watch.deadlines import Limits
     from forkwatch.watch.job import die_of
+    from forkwatch.watch.output import Files
     from forkwatch.watch.request import Request
-    from forkwatch.watch.telling import Files
     from forkwatch.watch.watcher import Watcher
 
     limits = Limits(*(option(arguments, name, parse_duration) for name in ("timeout", "silence", "test-timeout")))

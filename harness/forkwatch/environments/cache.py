@@ -2,8 +2,6 @@
 
 import contextlib
 import hashlib
-import os
-import tempfile
 import time
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from forkwatch.environments.cache_folder import CacheFolder
+from forkwatch.model.files import write_whole
 
 T = TypeVar("T")
 
@@ -39,6 +38,4 @@ class Cache(CacheFolder):
 
     def remember(self, key: str, value: object) -> None:
         with contextlib.suppress(OSError):  # an answer that is not kept is only asked for again
-            with tempfile.NamedTemporaryFile(dir=self.folder("answers"), delete=False) as file:
-                file.write(msgspec.json.encode(value))
-            os.replace(file.name, self.root / "answers" / key)
+            write_whole(self.root / "answers" / key, msgspec.json.encode(value))

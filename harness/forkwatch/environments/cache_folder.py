@@ -13,6 +13,7 @@ from pathlib import Path
 
 import forkwatch_probe
 from forkwatch.model.errors import CannotMeasure, Unavailable
+from forkwatch.model.files import write_whole
 
 
 def is_writable(folder: Path) -> bool:
@@ -91,8 +92,9 @@ class CacheFolder:
                 (folder / "forkwatch_probe").mkdir(parents=True)
                 for name, text in sources.items():
                     (folder / "forkwatch_probe" / name).write_text(text)
-                (folder / "last").write_text(sources["_sitecustomize.py"])
-                (folder / "last").rename(folder / "sitecustomize.py")  # so that half a folder never looks whole
+                write_whole(
+                    folder / "sitecustomize.py", sources["_sitecustomize.py"].encode()
+                )  # the sign that it is whole
         return folder
 
 

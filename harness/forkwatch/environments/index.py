@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 from dateutil.parser import isoparse
 
 from forkwatch.environments.cache import digest
+from forkwatch.model.durations import parse_duration
 from forkwatch.model.errors import BadInput
 from forkwatch.model.textfiles import read_text
 from forkwatch.plan.tomlfiles import parse_toml
@@ -22,7 +23,6 @@ _INCIDENTAL = re.compile(
     r"UV_(CACHE_DIR|NO_CACHE|OFFLINE|LINK_MODE|NO_PROGRESS|HTTP_\w+|CONCURRENT_\w+|RUN_\w+|INTERNAL_\w+)"
 )
 _PLACES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
-_UNITS = {"w": "weeks", "d": "days", "h": "hours", "m": "minutes", "s": "seconds"}
 
 
 def _config_home() -> Path:
@@ -98,13 +98,13 @@ class UvSettings:
         """Returns the moment of uv's `exclude-newer`: a time, the end of a local day, or a span before now."""
         if not (value := os.environ.get("UV_EXCLUDE_NEWER") or self.table.get("exclude-newer")):
             return None
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError, BadInput):  # uv will say what is wrong with it
             if re.match(r"\d{4}-", text := str(value)):
                 return isoparse(text).astimezone() + datetime.timedelta(days=int(len(text) == 10))
-        spans = re.findall(r"(\d+)\s*([wdhms])", text.lower())
-        if not spans:
-            return None  # uv will say what is wrong with it
-        return datetime.datetime.now(datetime.UTC) - datetime.timedelta(**{_UNITS[unit]: int(n) for n, unit in spans})
+            # uv also takes ISO 8601's P1DT2H, and "2 weeks, 1 day ago".
+            span = parse_duration(re.sub(r"(?i)^PT?|(?<=\dD)T|,|ago$", "", text))
+            return datetime.datetime.now(datetime.UTC) - datetime.timedelta(seconds=span)
+        return None
 
     def _places(self) -> list[str]:
         """Returns every index and folder that packages may come from."""

@@ -6,17 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from forkwatch.environments.cache import Cache, digest
-from forkwatch.environments.tools import run_tool
 from forkwatch.model.errors import BadInput, ToolFailed
-
-# A hook that calls forkwatch has these set, and they would turn git to the user's own checkout.
-_CLEAN = dict.fromkeys(("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"))
+from forkwatch.programs.git import run_git
 
 
 def git(cache: Cache, folder: object, *words: object) -> str:
-    options = ("-c", "core.quotePath=false", "-c", "log.showSignature=false")
-    command = ["git", "-C", folder, *options, *words]
-    return run_tool(cache, command, seconds=3600, GIT_TERMINAL_PROMPT="0", **_CLEAN).strip()
+    return run_git(folder, *words, cancelled=cache.cancelled).decode(errors="replace").strip()
 
 
 class Repository(NamedTuple):

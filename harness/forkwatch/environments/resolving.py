@@ -87,7 +87,7 @@ def _check(recipe: Recipe, resolution: Resolution) -> None:
         if version is None or not requirement.specifier.contains(version, prereleases=True):
             raise Unavailable(
                 f"{requirement} was asked for, and uv's settings give {version or 'none'} instead. "
-                "Look for an override in UV_OVERRIDE or in your own uv.toml"
+                "SnapshotTask for an override in UV_OVERRIDE or in your own uv.toml"
             )
     # What is firm and has no version is an axis that was given a path.
     for name in set(recipe.firm) - {each.name for each in asked if each.specifier or each.url}:

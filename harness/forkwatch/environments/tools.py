@@ -1,65 +1,22 @@
-"""Runs uv and the other programs that build environments, with a deadline, so that none outlives us."""
+"""Runs uv and the other programs that build environments."""
 
 import os
-import re
-import subprocess
 import sysconfig
 import tempfile
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from forkwatch.environments.cache import Cache
 from forkwatch.environments.cache_folder import cache_home, is_writable
 from forkwatch.environments.index import UvSettings
-from forkwatch.model.errors import ToolFailed, Unavailable
-
-# The shell kills its process group when our end of its standard input closes, as it does even on SIGKILL.
-_TETHER = """exec 3<&0
-(read -r _ <&3; kill -9 0) >/dev/null 2>&1 &
-"$@" </dev/null 3<&-
-status=$?; kill $!; wait $! 2>/dev/null; exit $status"""
+from forkwatch.programs.running import run_program
 
 # Before Python 3.12 the first use of sysconfig is not thread-safe, and finding uv or py-spy uses it, from threads.
 sysconfig.get_config_vars()
 
 
 def run_tool(cache: Cache, command: Sequence[object], *, seconds: float = 3600, **variables: str | None) -> str:
-    """Returns standard output, or raises Unavailable with the tool's own reason. A variable given as None is unset."""
-    give_up = time.monotonic() + seconds
-    reader, tether = os.pipe()
-    with (
-        open(reader, "rb") as stdin,
-        subprocess.Popen(
-            ["/bin/sh", "-c", _TETHER, "sh", *map(str, command)],
-            stdin=stdin,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env={name: value for name, value in (os.environ | variables).items() if value is not None},
-            encoding="utf-8",
-            errors="replace",
-            start_new_session=True,
-        ) as process,
-        open(tether, "wb"),
-    ):
-        while True:
-            try:
-                output, errors = process.communicate(timeout=0.2)
-                break
-            except subprocess.TimeoutExpired:
-                if cache.cancelled.is_set():
-                    raise Unavailable("the run ended before this environment was ready") from None
-                if time.monotonic() > give_up:
-                    raise Unavailable(f"{os.path.basename(str(command[0]))} took over {seconds:.0f} s") from None
-    if process.returncode:
-        reason = _reason(errors) or f"{os.path.basename(str(command[0]))} ended with {process.returncode}"
-        raise ToolFailed(reason, process.returncode)
-    return output
-
-
-def _reason(errors: str) -> str:
-    text = " ".join(re.sub(r"[×╰─▶│├]", " ", errors).split()).removeprefix("error: ")
-    return text if len(text) <= 900 else f"{text[:500]} … {text[-400:]}"
+    return run_program(command, variables, seconds, cache.cancelled).decode(errors="replace")
 
 
 def uv(cache: Cache, *arguments: object, seconds: float = 3600, **variables: str | None) -> str:

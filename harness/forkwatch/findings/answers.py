@@ -36,7 +36,7 @@ def _answer_comparison(
             f for f in summary.findings if f.metric == comparison.metric and pair.cells in (f.cells, *f.traced_from)
         ]
         yield from [answer_finding(question, finding) for finding in found] or [Answer(question, "expected", text)]
-    elif run.header.kind == "nightly" and any(summary.cell(id).out_of_budget for id in pair.cells):
+    elif run.header.policy.budget_must_suffice and any(summary.cell(id).out_of_budget for id in pair.cells):
         yield Answer(question, "unmeasured", f"{text}: the budget ran out before it was decided", comparison.metric)
     else:
         # A gated fact that looks changed must not pass merely for lack of trials.

@@ -12,7 +12,7 @@ from forkwatch.model.records import Trial, test_digest
 from forkwatch.model.run import Run
 from forkwatch.model.summary import CellResult, Fact, Rate, Symptom, TestResult, Timing
 from forkwatch.stats.intervals import exact_interval
-from forkwatch.stats.latency import FEWEST_SAMPLES, quantile
+from forkwatch.stats.latency import FEWEST_SAMPLES
 
 _MOST_VALUES = 10
 
@@ -58,8 +58,9 @@ def timings_of(first: Sequence[Trial], second: Sequence[Trial], step: str) -> tu
 
 
 def _timing(times: list[float], alone: bool) -> Timing:
-    times = sorted(times)
-    median, p90, p10, p25, p75 = (round(quantile(times, share), 7) for share in (0.5, 0.9, 0.1, 0.25, 0.75))
+    import numpy as np  # late, so that the first trial need not wait for it
+
+    median, p90, p10, p25, p75 = (round(float(each), 7) for each in np.quantile(times, (0.5, 0.9, 0.1, 0.25, 0.75)))
     return Timing(median, p90, p10, p25, p75, len(times), alone)
 
 
@@ -100,14 +101,12 @@ def symptoms_of(run: Run, trials: Sequence[Trial], metric: str, seen_before: set
         kinds = Counter(trial.kind or trial.outcome for trial in failed if trial.signature == signature)
         symptom = Symptom(signature=signature, count=count, kind=kinds.most_common(1)[0][0])
         symptom.new = signature not in seen_before
-        if accounts := run.accounts.get(signature):
+        if reports := run.reports.get(signature):
             own = run.cells[trials[0].cell]
-            account = max(
-                accounts, key=lambda a: (a.cell == own.id, run.cells.get(a.cell, own).scenario == own.scenario)
-            )
-            symptom.title, symptom.explanation, symptom.advice = account.title, account.explanation, account.advice
-            symptom.has_remedies = account.has_remedies
-            if account.cell != own.id:  # as in a run that kept too few
+            report = max(reports, key=lambda a: (a.cell == own.id, run.cells.get(a.cell, own).scenario == own.scenario))
+            symptom.title, symptom.explanation, symptom.advice = report.title, report.explanation, report.advice
+            symptom.has_remedies = report.has_remedies
+            if report.cell != own.id:  # as in a run that kept too few
                 symptom.explanation += "\nThese lines are from another configuration that has the same signature."
         symptoms.append(symptom)
     return symptoms

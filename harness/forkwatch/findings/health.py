@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from forkwatch.findings.known import is_known
 from forkwatch.model.axes import is_ordered
 from forkwatch.model.ledger import Answer, Question, Result
 from forkwatch.model.metrics import FAILURE_RATE, HANG_RATE, RATES, Metric
@@ -20,7 +21,7 @@ def is_expected(run: Run, summary: Summary, cell: CellResult, metric: str) -> bo
         return True
     for pair in run.pairs:
         arms = pair.cells[1:] if is_ordered(pair.axis) else pair.cells
-        if cell.id in arms and any(entry.metric == metric for entry in pair.known):
+        if cell.id in arms and is_known(pair.known, metric):
             return True
     symptoms = (*cell.hangs, *cell.uncounted_hangs) if metric == HANG_RATE else cell.failures
     excused = summary.night.excused.get(cell.id, ()) if summary.night else ()
@@ -43,7 +44,7 @@ def _why_unmeasured(run: Run, summary: Summary, cell: CellResult) -> str | None:
         found = [each for each in summary.findings if each.metric == FAILURE_RATE and each.fails]
         if not any(cells[1] == cell.id for each in found for cells in (each.cells, *each.traced_from)):
             return f"{cell.label}: all {plural(cell.trials, 'trial')} failed"
-    if cell.out_of_budget and run.header.kind == "nightly" and cell.trials < FEWEST_NIGHTLY_TRIALS:
+    if cell.out_of_budget and run.header.policy.budget_must_suffice and cell.trials < FEWEST_NIGHTLY_TRIALS:
         return f"{cell.label}: the budget ran out after its first trial"
     discards = [discard for discard in run.discards if discard.cell == cell.id]
     if any(discard.cause == "stuck" and discard.number not in run.trials[cell.id] for discard in discards):
@@ -78,7 +79,7 @@ def answer_cell(run: Run, summary: Summary, question: Question) -> Iterator[Answ
         yield Answer(question, "skipped", f"{cell.label}: the script chose {' and '.join(used)} itself")
     elif names := cell.never_imported:
         # A gate is there to pass or fail a package's code, and it has seen none.
-        is_needed = run.header.kind == "gate" and any(pair.axis in names for pair in run.pairs)
+        is_needed = run.header.policy.needs_the_import and any(pair.axis in names for pair in run.pairs)
         yield Answer(question, "unmeasured" if is_needed else "undecided", never_imported(cell.scenario, names))
     elif why := _unfinished_step(run, cell):
         yield Answer(question, "undecided", why)
@@ -107,7 +108,7 @@ def answer_health(run: Run, summary: Summary, question: Question) -> Iterator[An
         result: Result = "unhealthy" if question.required else "tolerated"
         if is_expected(run, summary, cell, metric):
             result = "expected"
-        elif metric == FAILURE_RATE and always_fails(cell) and run.header.kind != "run":
+        elif metric == FAILURE_RATE and always_fails(cell) and not run.header.policy.judges_the_script:
             result = "skipped"  # a script that never works has measured nothing, as the cell's other question says
         yield Answer(question, result, f"{cell.label}: {text}", metric)
     if not wrong:

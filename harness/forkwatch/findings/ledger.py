@@ -56,11 +56,11 @@ _ANSWERERS: dict[Kind, Callable[[Run, Summary, Question], Iterable[Answer]]] = {
 
 def implied_questions(run: Run) -> list[Question]:
     """Returns the questions of a run that stores none, as the first release's do not."""
-    if run.header.kind in ("bisect", "narrow"):
+    if run.header.policy.is_search:
         return [Question(kind="search")]
     cells = {id: cell for id, cell in run.cells.items() if not cell.purpose}
     pairs = [pair for pair in run.pairs if cells.keys() >= set(pair.cells)]
-    return questions_of(cells.values(), pairs, {}, must_be_healthy=run.header.kind == "run")
+    return questions_of(cells.values(), pairs, {}, must_be_healthy=run.header.policy.judges_the_script)
 
 
 def with_ledger(run: Run, summary: Summary, more: Iterable[Answer] = ()) -> Summary:

@@ -6,6 +6,7 @@ from statistics import median
 import msgspec
 
 from forkwatch.findings.cells import fails, step_names, times_of
+from forkwatch.findings.known import is_known
 from forkwatch.model.metrics import RATES, Metric, has_steps
 from forkwatch.model.records import Pair, Trial
 from forkwatch.stats.latency import MOST_SAMPLES, judge_times, slower_limit
@@ -88,8 +89,7 @@ def rates_are_open(pair: Pair, first: Trials, second: Trials) -> bool:
     undecided = [metric for metric, verdict in verdicts.items() if verdict == "undecided"]
     if not (changed := [metric for metric, verdict in verdicts.items() if verdict == "changed"]):
         return bool(undecided)
-    known = {entry.metric for entry in pair.known}
-    if any(metric not in known and _rise(pair, metric, first, second) > 0 for metric in changed):
+    if any(not is_known(pair.known, metric) and _rise(pair, metric, first, second) > 0 for metric in changed):
         return False
     return any(_rise(pair, metric, first, second) > 0 for metric in undecided)
 

@@ -8,9 +8,11 @@ from packaging.version import Version
 
 from forkwatch.findings.comparisons import compare_pair
 from forkwatch.findings.drift import explain_ends
+from forkwatch.findings.known import entries_for
 from forkwatch.findings.ledger import about_records, with_ledger
 from forkwatch.findings.summary import summarize
 from forkwatch.model.axes import LOCK, PYTHON, RUN, is_ordered
+from forkwatch.model.configurations import Configuration
 from forkwatch.model.errors import BadInput
 from forkwatch.model.ledger import Answer
 from forkwatch.model.metrics import EVERYTHING
@@ -20,7 +22,7 @@ from forkwatch.model.run import Run
 from forkwatch.model.summary import Finding, Summary
 from forkwatch.model.versions import same_value, version_order
 from forkwatch.model.words import plural
-from forkwatch.plan.cells import DEFAULT_MARGIN, RUN_ALPHA, known_between, share_alpha
+from forkwatch.plan.cells import DEFAULT_MARGIN, RUN_ALPHA, share_alpha
 from forkwatch.plan.questions import questions_of
 
 
@@ -43,12 +45,6 @@ def _sides(runs: Iterable[Run]) -> Iterator[_Side]:
     return filter(_is_measured, (_Side(run, cell) for run in runs for cell in run.cells.values()))
 
 
-def _case(cell: Cell, without: Iterable[str]) -> bytes:
-    at = {axis: value for axis, value in cell.at.items() if axis not in without}
-    same = (cell.scenario, cell.args, cell.asked, cell.params, cell.variables, cell.shake is None, cell.timeout, at)
-    return msgspec.json.encode(same, order="sorted")
-
-
 def _is_at(cell: Cell, axis: str, version: str) -> bool:
     actual = cell.at[axis]
     # 1.7 means the release 1.7.0, not any 1.7.x.
@@ -65,7 +61,7 @@ def _verdicts(match: _Match) -> set[str]:
     return {comparison.verdict for comparison in compare_pair(match.first.run, pair)} if pair else set()
 
 
-def _most_telling(options: list[_Match]) -> _Match:
+def _most_informative(options: list[_Match]) -> _Match:
     """Returns the first match, unless it is undecided where an earlier run of the very same thing found a change."""
 
     def setup(match: _Match) -> list[object]:
@@ -88,20 +84,20 @@ def _listed(values: set[str]) -> str:
 
 def compare_versions(runs: Sequence[Run], ends: tuple[str, str], axis: str | None, blocks: Sequence[Block]) -> Summary:
     """Compares two versions in each case, from the newest run that measured both, or else the newest of each."""
-    found: dict[tuple[str, bytes], tuple[list[_Side], list[_Side]]] = {}
+    found: dict[tuple[str, Configuration], tuple[list[_Side], list[_Side]]] = {}
     stored: dict[str, set[str]] = {}
     for side in _sides(runs):
         for name in filter(is_ordered, side.cell.at):
             stored.setdefault(name, set()).add(side.cell.at[name])
             for end, version in enumerate(ends):
                 if axis in (None, name) and _is_at(side.cell, name, version):
-                    found.setdefault((name, _case(side.cell, [name])), ([], []))[end].append(side)
+                    found.setdefault((name, Configuration.of(side.cell).without(name)), ([], []))[end].append(side)
     matches = []
     for (name, _), (firsts, seconds) in found.items():
         options = [_Match(name, first, second) for first in firsts[-20:] for second in seconds[-20:] if first != second]
         options.sort(key=lambda match: (match.first.run is match.second.run, _stored_pair(match) is not None))
         if options:
-            matches.append(_most_telling(options[::-1]))
+            matches.append(_most_informative(options[::-1]))
     if not matches:
         held = "; ".join(f"{name} {_listed(values)}" for name, values in stored.items())
         raise BadInput(f"no scenario has stored results for both {ends[0]} and {ends[1]}. Stored: {held or 'nothing'}.")
@@ -113,12 +109,13 @@ def compare_versions(runs: Sequence[Run], ends: tuple[str, str], axis: str | Non
 def _own_cells(run: Run) -> list[_Side]:
     """Returns the cells that a run is about, without a night's older locks and the cells of its searches."""
     cells = [cell for cell in run.cells.values() if cell.role is None and not cell.copy_of]
-    return [_Side(run, cell) for cell in cells if not (cell.purpose and run.header.kind == "nightly")]
+    return [_Side(run, cell) for cell in cells if not (cell.purpose and run.header.policy.keeps_baselines)]
 
 
 def _twins(left: list[_Side], right: list[_Side], *, any_version: bool) -> list[tuple[_Side, _Side]]:
-    def key(side: _Side) -> tuple[str, bytes]:
-        return side.cell.block, _case(side.cell, [*filter(is_ordered, side.cell.at)] if any_version else [])
+    def key(side: _Side) -> tuple[str, Configuration]:
+        configuration = Configuration.of(side.cell)
+        return side.cell.block, configuration.without() if any_version else configuration
 
     ours, theirs = [*map(key, left)], [*map(key, right)]
     unique = [each for each in ours if ours.count(each) == theirs.count(each) == 1]
@@ -180,9 +177,9 @@ def _copy(side: _Side, into: Run, id: str, axis: str, *, renumber: bool) -> Cell
     into.discards += [replace(each, cell=id) for each in side.run.discards if each.cell == side.cell.id]
     into.profiles += [replace(each, cell=id) for each in side.run.profiles if each.cell == side.cell.id]
     into.locks |= side.run.locks
-    for signature, accounts in side.run.accounts.items():
-        own = [replace(account, cell=id) for account in accounts if account.cell == side.cell.id]
-        into.accounts.setdefault(signature, []).extend(own or [replace(accounts[0], cell="")])
+    for signature, reports in side.run.reports.items():
+        own = [replace(report, cell=id) for report in reports if report.cell == side.cell.id]
+        into.reports.setdefault(signature, []).extend(own or [replace(reports[0], cell="")])
     return cell
 
 
@@ -203,7 +200,7 @@ def _pair_for(match: _Match, first: Cell, second: Cell, blocks: Sequence[Block],
     # An entry added to the matrix file since the run counts too, but a control must be chosen beforehand.
     moved = [axis for axis in first.at.keys() & second.at.keys() if first.at[axis] != second.at[axis]]
     known = [
-        k for block in listed for axis in moved for k in known_between(block, axis, first.at[axis], second.at[axis])
+        each for axis in moved for each in entries_for(blocks, second.scenario, axis, first.at[axis], second.at[axis])
     ]
     return replace(
         pair,
@@ -249,7 +246,7 @@ def _judge(matches: list[_Match], blocks: Sequence[Block], gaps: Sequence[Answer
         if not together:
             apart.append(merged.pairs[-1])
     merged.questions = questions_of(merged.cells.values(), merged.pairs, {}, must_be_healthy=False)
-    earlier = {signature for match in matches if match.axis == RUN for signature in match.first.run.accounts}
+    earlier = {signature for match in matches if match.axis == RUN for signature in match.first.run.reports}
     summary = summarize(merged, earlier, apart=apart)
     for match, pair in zip(matches, merged.pairs, strict=True):
         _explain_by_steps(match, [finding for finding in summary.findings if finding.cells == pair.cells])

@@ -8,6 +8,7 @@ from forkwatch.findings.commands import again
 from forkwatch.findings.comparisons import compare_pair
 from forkwatch.findings.conclusion import concluded, status_of
 from forkwatch.findings.drift import explain_ends, is_drift
+from forkwatch.findings.known import is_known
 from forkwatch.findings.ledger import about_records, with_ledger
 from forkwatch.findings.remedies import add_missing_costs, judge_remedy
 from forkwatch.model.axes import REMEDY, is_ordered
@@ -79,7 +80,7 @@ def _finding(run: Run, pair: Pair, comparison: Comparison, cells: dict[str, Cell
         axis=pair.axis,
         before=first.at[pair.axis],
         after=second.at[pair.axis],
-        known=metric.is_among(known.metric for known in pair.known),
+        known=is_known(pair.known, comparison.metric),
         control=comparison.control,
         gated=metric.is_among(pair.gate) and (metric.kind == "fact" or worse),
         scenario=second.scenario,

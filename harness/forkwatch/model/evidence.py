@@ -1,11 +1,14 @@
 """What was seen in a stuck process tree, and what was made of it."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Struct
 
 from forkwatch.model.records import Name
 from forkwatch.model.text import RAW, VERBATIM, Verbatim
+
+# How a claim is known: it was read from the job, it follows from what was read, or it only fits.
+Basis = Literal["seen", "derived", "guessed"]
 
 
 class Frame(Struct, frozen=True, array_like=True):
@@ -38,6 +41,7 @@ class Thread(Struct, kw_only=True, omit_defaults=True):
     waits_on: tuple[str, ...] = ()  # "pid:12", "pipe:[5]", "socket:[7]", "lock:INODE", "futex:shared", "timed"
     wants: tuple[str, ...] = ()  # names of the lock, import or thread that it waits for
     holds: tuple[str, ...] = ()  # the same names, and "gil"
+    owns: tuple[str, ...] = ()  # those of `holds` that were read from memory, and not worked out from its source
     objects: tuple[str, ...] = ()  # "TYPE@ADDRESS" of the instances that its frames work on
     call: dict[str, str] = {}  # the group and the ranks that it gave to torch.distributed
     inside: list[Statement] = []
@@ -155,6 +159,11 @@ class Snapshot(Struct, kw_only=True, omit_defaults=True):
     output: Annotated[str, RAW] = ""
     missing: list[str] = []
     silence: float | None = None  # the share of its time since it last printed, if it had printed over a while
+    # Of a trial that has ended badly:
+    exit: int | None = None
+    limit: str | None = None
+    crash: list[Frame] = []  # where it was when a signal killed it
+    sources: Annotated[dict[str, str], RAW] = {}  # the files of its tracebacks, by their paths as printed
 
 
 class Link(Struct, kw_only=True, omit_defaults=True):
@@ -163,14 +172,15 @@ class Link(Struct, kw_only=True, omit_defaults=True):
     depth: int
     pid: int
     tid: int
-    who: str
+    who: str = ""
     wait: Verbatim
-    text: str
+    text: str = ""
     frame: Frame | None = None
     caller: Frame | None = None  # the first frame outside the standard library, if `frame` is inside it
     count: int = 1  # threads that wait in just the same way
     cycle: bool = False
     guessed: bool = False  # nothing showed that the link above waits for this very thread
+    derived: bool = False  # that was worked out, as from the source, and not read from the kernel or from memory
     user: list[Frame] = []  # its innermost frames in the user's own code
     native: list[Frame] = []  # where it waits in C, if its Python frames do not tell
     ranks: tuple[int, ...] = ()  # the alike ranks that it stands for
@@ -181,9 +191,11 @@ class Diagnosis(Struct, kw_only=True):
     observed: list[tuple[str, Frame | None]]
     inferred: str
     remedy: str
+    bases: tuple[Basis, ...] = ()  # of each of `observed`
+    basis: Basis | None = None  # of the cause
 
 
-class Account(Struct, kw_only=True, omit_defaults=True):
+class FaultReport(Struct, kw_only=True, omit_defaults=True):
     """All that is known of one hang, error or crash."""
 
     signature: Name

@@ -41,23 +41,16 @@ def lock_difference(before: str, after: str) -> dict[str, tuple[str | None, str 
     return {name: (old.get(name), new.get(name)) for name in sorted(old | new) if old.get(name) != new.get(name)}
 
 
-# The stored labels of the environments that lie between a good lock and a bad one, and how each reads.
-GOOD, WITH_ADDED, WITH_NEW, WITHOUT_REMOVED = (
-    "good",
-    "with the added packages",
-    "with new ",
-    "without the removed packages",
+# The labels of the environments that lie between a good lock and a bad one. A package's name follows WITH_NEW.
+GOOD, WITH_ADDED, WITH_NEW, BAD = (
+    "the good lock",
+    "+ packages only in the bad lock",
+    "+ the bad lock's ",
+    "the bad lock",
 )
 MIXING = "mixing locks"  # the purpose of their cells
-_MIXTURES = {GOOD: "the good lock", WITH_ADDED: "+ packages only in the bad lock", WITHOUT_REMOVED: "the bad lock"}
-
-
-def mixture_words(label: str) -> str:
-    if label.startswith(WITH_NEW):
-        return f"+ the bad lock's {label.removeprefix(WITH_NEW)}"
-    return _MIXTURES.get(label, label)
 
 
 def mixture_order(label: str) -> tuple[int, str]:
     """Returns a key that sorts mixtures from the good lock to the bad."""
-    return (GOOD, WITH_ADDED, WITH_NEW, WITHOUT_REMOVED).index(WITH_NEW if label.startswith(WITH_NEW) else label), label
+    return (GOOD, WITH_ADDED, WITH_NEW, BAD).index(WITH_NEW if label.startswith(WITH_NEW) else label), label

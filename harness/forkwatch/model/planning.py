@@ -1,13 +1,13 @@
 """What is asked for, before anything is resolved or run. Unlike records, these may hold private paths."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct, field, structs
 
 from forkwatch.model.axes import ENV, LOCK, PARAM, PYTHON, START_METHOD, Axis, of_kind
 from forkwatch.model.records import Cell, Known, Pair
-from forkwatch.model.sources import is_path
-from forkwatch.model.versions import version_order
+from forkwatch.model.sources import LATEST, is_path
+from forkwatch.model.versions import same_value, version_order
 
 Need = Literal["gpu", "two-gpus", "mps"]
 
@@ -93,6 +93,16 @@ class Block(Struct, frozen=True, kw_only=True):
         axes |= {str(Axis(ENV, name)): values for name, values in self.vary_env.items()}
         return {axis: values for axis, values in axes.items() if values}
 
+    def known_between(self, axis: str, before: str, after: str) -> tuple[Known, ...]:
+        """Returns the `known` entries that are about this step along an axis."""
+        return tuple(
+            entry
+            for entry in self.known
+            if entry.axis in (None, axis)
+            and same_value(entry.before, before)
+            and (entry.after == LATEST or same_value(entry.after, after))
+        )
+
     def only(self, point: dict[str, str]) -> "Block":
         """Returns the block with just this one value on each of its axes."""
         axes = {axis: (value,) for axis, value in point.items()}
@@ -143,13 +153,6 @@ class Recipe(Struct, frozen=True, kw_only=True):
     uv_settings: str = ""  # as JSON: what the script's header and the lock add to uv's own settings
     firm: tuple[str, ...] = ()  # packages whose versions were asked for by option, which nothing may override
     commit: Commit | None = None  # a package that is built from git, and put on top of all the rest
-
-    @property
-    def identity(self) -> dict[str, Any]:
-        """Its part in a cell's id. Later fields count only when set, so that older runs can be resumed."""
-        fields = structs.asdict(self)
-        del fields["firm"]
-        return {name: value for name, value in fields.items() if value or name not in ("lock", "uv_settings", "commit")}
 
     @property
     def is_untouched(self) -> bool:

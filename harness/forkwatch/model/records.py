@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from forkwatch.model.axes import axis_value, is_ordered
+from forkwatch.model.kinds import RunKind, kind_named
 from forkwatch.model.sources import Source
 from forkwatch.model.text import ON_AXIS, SETTING, VERBATIM, Composed, OnAxis, Setting, Verbatim
 
@@ -47,6 +48,14 @@ class Header(Struct, kw_only=True):
         dict[str, dict[str, tuple[str, ...]]], VERBATIM
     ] = {}  # by block and package: what `latest` and ranges came to
     digests_are_safe: bool = False  # its ids and its `plan` were taken of settings whose secrets had been masked
+
+    @property
+    def policy(self) -> RunKind:
+        return kind_named(self.kind)
+
+    @property
+    def day(self) -> str:
+        return (self.policy.keeps_baselines and self.as_of) or self.started[:10]
 
 
 class Cell(Struct, kw_only=True):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from forkwatch.model.evidence import Account, Fork
+from forkwatch.model.evidence import FaultReport, Fork
 from forkwatch.model.ledger import Question
 from forkwatch.model.profiles import Profile
 from forkwatch.model.records import Cell, Discard, Header, Pair, Trial
@@ -16,7 +16,7 @@ class Run:
     trials: dict[str, dict[int, Trial]] = field(default_factory=dict)  # by cell, then by number
     locks: dict[str, str] = field(default_factory=dict)
     audits: dict[str, list[Fork]] = field(default_factory=dict)
-    accounts: dict[str, list[Account]] = field(default_factory=dict)  # by signature
+    reports: dict[str, list[FaultReport]] = field(default_factory=dict)  # by signature
     questions: list[Question] = field(default_factory=list)
     discards: list[Discard] = field(default_factory=list)
     profiles: list[Profile] = field(default_factory=list)

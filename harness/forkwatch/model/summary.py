@@ -10,7 +10,7 @@ from forkwatch.model.ledger import Answer
 from forkwatch.model.nights import Night
 from forkwatch.model.profiles import Cause
 from forkwatch.model.records import FORMAT, Cell, Name, Outcome, Seconds
-from forkwatch.model.text import COMPOSED, SETTING, VERBATIM, Composed, OnAxis, Setting, Verbatim
+from forkwatch.model.text import SETTING, VERBATIM, Composed, OnAxis, Setting, Verbatim
 
 Verdict = Literal["changed", "same", "undecided"]
 
@@ -191,7 +191,6 @@ class Summary(Struct, kw_only=True):
     control: Literal["fired", "missed"] | None = None
     warnings: list[str] = []
     problems: list[Composed] = []  # why something could not be measured: each earns status 3
-    search: Annotated[dict[str, Any] | None, COMPOSED] = None  # `searched` or `night`, as first released
     searched: SearchRecord | None = None
     night: Night | None = None
     remedies: list[Remedy] = []

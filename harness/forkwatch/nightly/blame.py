@@ -8,17 +8,18 @@ from collections.abc import Sequence
 
 import msgspec
 
+from forkwatch.findings.known import is_known
 from forkwatch.findings.summary import summarize
 from forkwatch.model.axes import LOCK
-from forkwatch.model.locks import lock_text, versions_in
+from forkwatch.model.locks import GOOD, lock_text, versions_in
 from forkwatch.model.metrics import RATES, Metric
 from forkwatch.model.nights import Blamed
 from forkwatch.model.planning import Job, Plan
 from forkwatch.model.summary import CellResult, Finding, Summary
 from forkwatch.nightly.cells import NightlyCell
-from forkwatch.plan.cells import known_between, make_pair, share_alpha
+from forkwatch.plan.cells import make_pair, share_alpha
 from forkwatch.plan.variants import exactly, variant
-from forkwatch.runner.session import Session
+from forkwatch.runner.lifecycle import Session
 from forkwatch.search.blame import Blamer
 from forkwatch.search.objective import Objective
 
@@ -28,8 +29,7 @@ replace = msgspec.structs.replace
 
 
 def _is_known(nightly: NightlyCell, blamed: Blamed) -> bool:
-    entries = known_between(nightly.block, blamed.package, blamed.before, blamed.after)
-    return Metric.parse(blamed.metric).is_among(entry.metric for entry in entries)
+    return is_known(nightly.block.known_between(blamed.package, blamed.before, blamed.after), blamed.metric)
 
 
 def _undone(lock: str, blames: Sequence[Blamed]) -> str:
@@ -115,7 +115,7 @@ class Tracer:
         packages = {each.axis for each in known}
         if all(versions_in(good).get(name) == v for name, v in versions_in(rest).items() if name not in packages):
             return []
-        arms = self._arm(nightly, good, "good"), self._arm(nightly, rest, "without the known")
+        arms = self._arm(nightly, good, GOOD), self._arm(nightly, rest, "without the known")
         pair = replace(make_pair(nightly.block, arms[0].cell, arms[1].cell, LOCK), metrics=(finding.metric,), known=())
         self._session.executor.measure(Plan(arms, share_alpha([pair])))
         check = self._summary_of(*pair.cells)

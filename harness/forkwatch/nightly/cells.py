@@ -18,8 +18,8 @@ from forkwatch.model.sources import LATEST, Source
 from forkwatch.plan.cells import make_plan
 from forkwatch.plan.known import check_known
 from forkwatch.privacy.given import unguessable
+from forkwatch.runner.lifecycle import Session, definite
 from forkwatch.runner.recorder import portable
-from forkwatch.runner.session import Session, definite
 
 
 @dataclass

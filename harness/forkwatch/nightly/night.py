@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from forkwatch.environments.dating import today
 from forkwatch.model.errors import BadInput
+from forkwatch.model.kinds import NIGHTLY
 from forkwatch.model.ledger import Question
 from forkwatch.model.nights import Night
 from forkwatch.model.planning import Block, Plan
@@ -16,11 +17,10 @@ from forkwatch.nightly.cells import NightlyCell, nightly_cells
 from forkwatch.nightly.planning import tonights_plan
 from forkwatch.plan.cells import check_every, refuse_if_huge
 from forkwatch.plan.questions import questions_of_plan
-from forkwatch.runner.options import Options
+from forkwatch.runner.lifecycle import Session, open_session, summarize_session
 from forkwatch.runner.resuming import check_same_cells
-from forkwatch.runner.session import Session, open_session, summarize_session
+from forkwatch.runner.session import Options
 from forkwatch.store.baselines import Inheritance, last_baselines
-from forkwatch.store.migrations import as_first_released
 
 
 def measure_night(blocks: Sequence[Block], as_of: str | None, pre: bool, options: Options) -> Summary:
@@ -29,14 +29,13 @@ def measure_night(blocks: Sequence[Block], as_of: str | None, pre: bool, options
     if not blocks:
         raise BadInput("there is no block to measure. Add one to the matrix.")
     day = as_of or today()
-    request = (day, pre, options.disk_limit) if options.disk_limit else (day, pre)
-    with open_session("nightly", blocks, options, request) as session:
+    with open_session(NIGHTLY.name, blocks, options, (day, pre, options.disk_limit)) as session:
         session.recorder.run.header.as_of = day
         inherited = last_baselines(options.results, day)
         followed, inner = nightly_cells(session, blocks, day, pre, inherited.baselines)
         plan = _within_disk_limit(session, tonights_plan(followed, inner, inherited.locks), followed)
         check_same_cells(session.recorder.run, plan)
-        questions = [Question(kind="baseline"), *questions_of_plan(plan, must_be_healthy=True)]
+        questions = [Question(kind="baseline"), *questions_of_plan(plan, must_be_healthy=NIGHTLY.must_be_healthy)]
         session.executor.measure(plan, questions, show_plan=True)
         if options.dry_run:
             return session.recorder.conclude(summarize_session(session))
@@ -124,4 +123,3 @@ def _hand_on(session: Session, summary: Summary, followed: list[NightlyCell], in
     for baseline in baselines.values():
         for lock in filter(None, (baseline.lock, baseline.anchor)):
             session.recorder.writer.add_lock(session.recorder.run.locks.get(lock) or inherited.locks[lock])
-    summary.search = as_first_released(summary.night)

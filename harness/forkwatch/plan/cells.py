@@ -13,9 +13,8 @@ from forkwatch.model.axes import ENV, LOCK, PARAM, PYTHON, START_METHOD, is_orde
 from forkwatch.model.errors import BadInput
 from forkwatch.model.metrics import EVERYTHING, Metric, has_steps, of_metric_kind
 from forkwatch.model.planning import Block, Job, LockFile, Plan, Recipe
-from forkwatch.model.records import ACTIVE, Cell, Known, Pair
+from forkwatch.model.records import ACTIVE, Cell, Pair
 from forkwatch.model.sources import LATEST, Source, is_path
-from forkwatch.model.versions import same_value
 from forkwatch.plan.matrix import shipped_file
 from forkwatch.plan.recipes import locks_of, make_recipe
 from forkwatch.plan.scenarios import built_in_names, digest_of, shown_path
@@ -108,19 +107,9 @@ def _as_drift(pair: Pair) -> list[Pair]:
     return [msgspec.structs.replace(pair, metrics=metrics, gate=gate, known=known, drift=True)] if metrics else []
 
 
-def known_between(block: Block, axis: str, before: str, after: str) -> tuple[Known, ...]:
-    return tuple(
-        entry
-        for entry in block.known
-        if entry.axis in (None, axis)
-        and same_value(entry.before, before)
-        and (entry.after == LATEST or same_value(entry.after, after))
-    )
-
-
 def make_pair(block: Block, first: Cell, second: Cell, axis: str) -> Pair:
     metrics = block.metrics or block.scenario.traits.metrics or EVERYTHING
-    known = known_between(block, axis, first.at[axis], second.at[axis])
+    known = block.known_between(axis, first.at[axis], second.at[axis])
     # What is gated, or is a control, is judged even if the list of metrics leaves it out.
     gated = [text for text in block.gate if Metric.parse(text).kind != "fact"]
     needed = [*gated, *(entry.metric for entry in known if entry.control)]
@@ -149,7 +138,7 @@ def make_job(block: Block, point: dict[str, str], seed: int, locks: Sequence[Loc
         point,
         params,
         variables,
-        recipe.identity,
+        recipe,
         block.shake,
     )
     cell = Cell(

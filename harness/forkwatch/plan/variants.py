@@ -15,7 +15,7 @@ def variant(job: Job, block: str, recipe: Recipe, at: Mapping[str, str], purpose
     replace = msgspec.structs.replace
     if purpose:
         block = f"{block} {purpose}"  # so that each purpose has a table of its own
-    identity = unguessable([], (job.cell.id, block, recipe.identity, at))
+    identity = unguessable([], (job.cell.id, block, recipe, at))
     id = hashlib.sha256(msgspec.json.encode(identity, order="sorted")).hexdigest()[:8]
     cell = replace(
         job.cell, id=id, block=block, at={**job.cell.at, **at}, as_of=recipe.as_of, purpose=purpose or msgspec.UNSET

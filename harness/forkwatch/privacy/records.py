@@ -43,7 +43,7 @@ def _walk_of(record: type) -> _Walk:
 def _untyped(kind: str) -> _Walk:
     def walk(data: Any, scrubber: Scrubber, ways: Ways, axis: str) -> Any:
         if kind == "raw":
-            return ""
+            return type(data)()
         if kind != "on axis":
             return scrubber.data(data, ways[kind])
         if isinstance(data, dict):

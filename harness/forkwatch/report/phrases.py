@@ -1,13 +1,12 @@
-"""How numbers, findings and comparisons read. The terminal, Markdown, JUnit and the dashboard all use these words."""
+"""How numbers, findings and comparisons read."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-from forkwatch.model.axes import LOCK, REMEDY, TONIGHT, axis_value, shortened
-from forkwatch.model.ledger import Answer
+from forkwatch.model.axes import LOCK, TONIGHT, axis_value, shortened
 from forkwatch.model.metrics import FORKS, PROBE, RATES, Metric
 from forkwatch.model.records import Cell
-from forkwatch.model.summary import Arm, CellResult, Comparison, Finding, Rate, Summary, Symptom
+from forkwatch.model.summary import Arm, CellResult, Comparison, Finding, Rate, Summary
 from forkwatch.model.words import gpu_words, plural
 
 _MOST_TESTS = 20
@@ -179,12 +178,6 @@ def details(summary: Summary, finding: Finding, *, explain: bool = True) -> list
     return [*lines, f"Again: {finding.again}"]
 
 
-def open_comparisons(summary: Summary) -> list[Comparison]:
-    """Returns the undecided comparisons of cells that ran. Of a cell that did not, that is the whole story."""
-    ran = {cell.id for cell in summary.cells if cell.trials}
-    return [each for each in summary.comparisons if each.verdict == "undecided" and ran.issuperset(each.cells)]
-
-
 def why_undecided(comparison: Comparison) -> str:
     reason = comparison.reason or "the trials do not tell"
     text = f"{reason[0].upper()}{reason[1:]}."
@@ -192,35 +185,6 @@ def why_undecided(comparison: Comparison) -> str:
         cost = f" ({seconds(comparison.more_seconds)} at most)" if comparison.more_seconds else ""
         text += f" About {comparison.more_pairs:,} more of each{cost} should decide it."
     return text
-
-
-def undecided(summary: Summary, comparison: Comparison) -> str:
-    return f"{subject(summary, comparison)} · {measured(summary, comparison)}. {why_undecided(comparison)}"
-
-
-def other_answers(summary: Summary) -> list[Answer]:
-    """Returns the open answers that no comparison and no skipped cell already stands for."""
-    compared = {(comparison.cells, comparison.metric) for comparison in summary.comparisons}
-    skipped = {(cell.id,) for cell in summary.cells if cell.status == "skipped"}
-    answers = {
-        answer.text: answer
-        for answer in summary.ledger
-        if answer.result in ("undecided", "skipped") and answer.text and answer.question.kind != "health"
-        if (answer.question.cells, answer.metric) not in compared and answer.question.cells not in skipped
-    }
-    return [answer for text, answer in answers.items() if not any(text in warning for warning in summary.warnings)]
-
-
-def symptom_groups(cell: CellResult) -> Iterator[tuple[str, str, Symptom]]:
-    """Yields a label and a count for each of a cell's commonest symptoms."""
-    if REMEDY in cell.at:
-        return  # its remedy's verdict tells of them
-    for label, symptoms in (("hang", cell.hangs), ("failure", cell.failures)):
-        yield from ((label, f"{symptom.count}/{cell.trials}", symptom) for symptom in symptoms[:3])
-    for label, symptoms in (("hang", cell.uncounted_hangs), ("failure", cell.uncounted_failures)):
-        for symptom in symptoms[:3]:
-            is_warm_up = cell.warm_up != "ok" and symptom is symptoms[0] and symptom.count == 1
-            yield label, "in the warm-up" if is_warm_up else f"in {plural(symptom.count, 'uncounted trial')}", symptom
 
 
 def lines_on_tests(cell: CellResult) -> list[str]:
@@ -240,8 +204,6 @@ def cell_notes(cell: CellResult) -> list[str]:
         notes.append("trials ran without namespaces, on the machine's own network and /dev/shm")
     if cell.shake is not None:
         notes.append(f"trials were shaken (--seed {cell.shake}), so these rates are not those of plain runs")
-    if cell.leftovers:
-        notes.append(f"{cell.scenario} left processes behind, which were ended; --json names them")
     if cell.warm_up == "hang" and not cell.hang_rate.count:
         notes.append(f"{cell.label}: its warm-up hung, which is not in its rate. A cold cache is a common cause")
     for reason, count in cell.discarded.items():

@@ -1,16 +1,21 @@
 """A summary's cells as tables, one for each block."""
 
 from collections.abc import Collection
-
-import pandas as pd
+from typing import NamedTuple
 
 from forkwatch.model.axes import LOCK, REMEDY, Axis, axis_value, is_ordered, shortened
-from forkwatch.model.locks import MIXING, mixture_order, mixture_words
+from forkwatch.model.locks import MIXING, mixture_order
 from forkwatch.model.metrics import ERROR, PROBE, TOTAL, Metric
 from forkwatch.model.summary import CellResult, Summary
 from forkwatch.model.versions import version_order
 from forkwatch.model.words import gpu_words
 from forkwatch.report import phrases
+
+
+class Table(NamedTuple):
+    title: str
+    columns: list[str]
+    rows: list[list[str]]
 
 
 def _measures(cell: CellResult, axes: Collection[str]) -> list[dict[str, str]]:
@@ -32,24 +37,22 @@ def _measures(cell: CellResult, axes: Collection[str]) -> list[dict[str, str]]:
 
 def _place(cell: CellResult, axes: dict[str, str]) -> dict[str, str]:
     place = {name: shortened(cell.at.get(axis, "")) for name, axis in axes.items()}
-    if cell.purpose and LOCK in place:
-        place[LOCK] = mixture_words(place[LOCK])
     if cell.copy_of and place:
         place[next(reversed(place))] += " (again)"
     return place
 
 
-def _table(cells: list[CellResult], axes: list[str]) -> pd.DataFrame:
+def _table(title: str, cells: list[CellResult], axes: list[str]) -> Table:
     """Returns a row a cell. Columns keep their groups' order, even where the first cell hung and has no times."""
     names = {Axis.parse(axis).name: axis for axis in axes}
     rows = [[_place(cell, names), *_measures(cell, names)] for cell in cells]
     columns = dict.fromkeys(name for group in zip(*rows, strict=True) for part in group for name in part)
     flat = [{name: text for part in row for name, text in part.items()} for row in rows]
-    return pd.DataFrame(flat, columns=list(columns)).fillna("").map(phrases.visible)
+    return Table(title, list(columns), [[phrases.visible(row.get(name, "")) for name in columns] for row in flat])
 
 
-def block_tables(summary: Summary) -> list[tuple[str, pd.DataFrame]]:
-    """Returns each block's title and table. The title holds what its cells share, and the first columns the rest."""
+def block_tables(summary: Summary) -> list[Table]:
+    """Returns each block's table. Its title holds what its cells share, and the first columns the rest."""
     blocks: dict[tuple[str, str], list[CellResult]] = {}
     for cell in (cell for cell in summary.cells if REMEDY not in cell.at):  # remedies have lines of their own
         blocks.setdefault((cell.block, cell.scenario), []).append(cell)
@@ -70,5 +73,5 @@ def block_tables(summary: Summary) -> list[tuple[str, pd.DataFrame]]:
             words += dict.fromkeys(gpu_words(cell.gpus) for cell in cells)
         purpose = cells[0].purpose or ""
         purpose = "from the good lock to the bad, a package at a time" if purpose == MIXING else purpose
-        tables.append((" · ".join(filter(None, [scenario, ", ".join(words), purpose])), _table(cells, axes)))
+        tables.append(_table(" · ".join(filter(None, [scenario, ", ".join(words), purpose])), cells, axes))
     return tables

@@ -1,18 +1,14 @@
 """The answer, the findings, and then a compact table, for a terminal or a log."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from rich.console import Console
 from rich.text import Text
 
-from forkwatch.findings.commands import again, narrow_command, with_folders
-from forkwatch.model.axes import LOCK
-from forkwatch.model.metrics import FORKS, HANG_RATE, Metric
-from forkwatch.model.summary import CellResult, Finding, Summary, Symptom
-from forkwatch.model.words import plural
+from forkwatch.findings.commands import with_folders
 from forkwatch.model.wrapping import WIDTH, fit
 from forkwatch.report import phrases
-from forkwatch.report.remedies import cures, remedy_lines
+from forkwatch.report.view import FindingView, RunView
 
 _COLOURS = {"regression": "bold red", "improvement": "bold green", "change": "bold cyan"}
 _SCREEN = 24  # lines
@@ -54,128 +50,90 @@ class Printer:
         self._console.print(text)
         self._lines += text.plain.count("\n") + 1
 
-    def findings(self, summary: Summary) -> None:
-        """Prints the findings that are not shown yet. Those about one pair of cells share their details."""
-        by_pair: dict[tuple[str, str], list[Finding]] = {}
-        for finding in summary.findings:
-            if (finding.cells, finding.metric) not in self._shown:
-                self._shown.add((finding.cells, finding.metric))
-                by_pair.setdefault(finding.cells, []).append(finding)
-        for first, *rest in by_pair.values():
-            self.line(phrases.headline(summary, first) + _standing(first), first.kind.upper(), _COLOURS[first.kind])
-            signatures = {symptom.signature for symptom in first.symptoms[:2]}
-            *details, command = phrases.details(summary, first, explain=not signatures <= self._explained)
-            self._explained |= signatures
-            before, after = map(summary.cell, first.cells)
-            if phrases.fork_change(before, after, first.after):  # the details have told of the new forks
-                rest = [finding for finding in rest if finding.fails or finding.metric != str(Metric("fact", FORKS))]
-            others = [f"{f.kind.capitalize()}: {phrases.measured(summary, f)}{_standing(f)}." for f in rest]
-            suffering = after if first.symptoms and first.symptoms[0] in after.hangs else before
-            remedies = _remedy_command(summary, suffering, first.symptoms[0]) if first.symptoms else []
-            for text in (*details, *others, command, *_narrow_command(summary, first), *remedies):
-                self.line(f"  {text}")
-            self.line()
-
-    def summary(self, summary: Summary) -> None:
-        began = self._lines
-        self._answer(summary)
+    def _block(self, text: str, label: str, style: str, lines: Iterable[str]) -> None:
+        self.line(text, label.upper(), style)
+        for line in lines:
+            self.line(f"  {line}")
         self.line()
-        self.findings(summary)
-        self._symptoms(summary)
-        for cell in (cell for cell in summary.cells if cell.tests):
-            self.line(cell.label, "TESTS", "bold red")
-            for text in (*phrases.lines_on_tests(cell), ""):
-                self.line(f"  {text}".rstrip())
-        if summary.remedies:
-            self._remedies(summary)
+
+    def findings(self, view: RunView) -> None:
+        """Prints the findings that are not shown yet. Those about one pair of cells share their details."""
+        by_pair: dict[tuple[str, str], list[FindingView]] = {}
+        for finding in view.findings:
+            if (key := (finding.record.cells, finding.record.metric)) not in self._shown:
+                self._shown.add(key)
+                by_pair.setdefault(finding.record.cells, []).append(finding)
+        for first, *rest in by_pair.values():
+            *details, command = first.brief if first.signatures <= self._explained else first.details
+            self._explained |= first.signatures
+            others = [f"{f.record.kind.capitalize()}: {f.measured}{_standing(f)}." for f in rest if not f.is_in_details]
+            kind, lines = first.record.kind, (*details, *others, command, *first.next_steps)
+            self._block(first.headline + _standing(first), kind, _COLOURS[kind], lines)
+
+    def summary(self, view: RunView) -> None:
+        began = self._lines
+        self._answer(view)
+        self.line()
+        self.findings(view)
+        self._symptoms(view)
+        for configuration, lines in view.tests:
+            self._block(configuration, "tests", "bold red", lines)
+        if view.remedies:
+            self._remedies(view)
         before = self._lines
-        self._caveats(summary)
+        self._caveats(view)
         if self._lines > before:
             self.line()
-        self._tables(summary)
+        self._tables(view)
         if self._lines - began > _SCREEN:  # it has scrolled out of sight
-            self._answer(summary)
+            self._answer(view)
 
-    def _answer(self, summary: Summary) -> None:
-        if summary.remedies:
-            self.line("", cures(summary), "bold")
-        self.line("", summary.headline, "bold")
-        searched = summary.searched
-        if searched and searched.metric not in (None, HANG_RATE) and any(cell.hangs for cell in summary.cells):
-            followed = phrases.metric_name(str(searched.metric))
-            self.line(f"The search followed {followed}, but met hangs too. To follow those, give --metric hang_rate.")
+    def _answer(self, view: RunView) -> None:
+        for text in filter(None, (view.cures, view.headline)):
+            self.line("", text, "bold")
+        if view.hint:
+            self.line(view.hint)
 
-    def _remedies(self, summary: Summary) -> None:
+    def _remedies(self, view: RunView) -> None:
         self.line("", "REMEDIES", "bold cyan")
-        code = {line for remedy in summary.remedies for line in remedy.how.splitlines()}
-        for text in remedy_lines(summary):
-            if text.strip() in code:  # it is there to be pasted, so it is never broken
+        for text in view.remedies:
+            if text.strip() in view.remedy_code:  # it is there to be pasted, so it is never broken
                 self._print(Text(f"  {phrases.visible(text)}"))
             else:
                 self.line(f"  {text}")
         self.line()
 
-    def _tables(self, summary: Summary) -> None:
-        from forkwatch.report.tables import block_tables
-
-        for title, table in block_tables(summary):
+    def _tables(self, view: RunView) -> None:
+        for title, names, rows in view.tables:
             self.line("", title, "bold")
-            columns = [[str(name), *table[name]] for name in table.columns]
-            for text in _side_by_side(columns, keys=table.columns.tolist().index("hangs")):
+            for text in _side_by_side([*map(list, zip(names, *rows, strict=True))], keys=names.index("hangs")):
                 self.line(text)
             self.line()
-        if any(not timing.alone for cell in summary.cells for timing in cell.steps.values()):
+        if view.has_rough_times:
             self.line("Times are medians. A ~ marks one taken while other trials ran, which is too rough to compare.")
 
-    def _symptoms(self, summary: Summary) -> None:
-        """Prints the hangs and failures that no finding has explained, as when there is only one cell."""
-        for cell in summary.cells:
-            for label, count, symptom in phrases.symptom_groups(cell):
-                if symptom.signature not in self._explained:
-                    self._explained.add(symptom.signature)
-                    about = f"{count}, {symptom.kind}, signature {symptom.signature}{' (new)' if symptom.new else ''}"
-                    title = symptom.title if symptom.kind not in ("error", "crash") else ""
-                    self.line(f"{cell.label} · {title or about}", label.upper(), "bold red")
-                    count_line = [f"Hung{' at first' if summary.remedies else ''}: {about}."] if title else []
-                    for text in (
-                        *symptom.explanation.splitlines(),
-                        *count_line,
-                        f"Again: {again(cell)}",
-                        *_remedy_command(summary, cell, symptom),
-                    ):
-                        self.line(f"  {text}")
-                    self.line()
+    def _symptoms(self, view: RunView) -> None:
+        for label, configuration, count, symptom, next_steps in view.symptoms:
+            if symptom.signature not in self._explained:
+                about = f"{count}, {symptom.kind}, signature {symptom.signature}{' (new)' if symptom.new else ''}"
+                title = symptom.title if label == "hang" else ""
+                count_line = [f"Hung{' at first' if view.remedies else ''}: {about}."] if title else []
+                lines = (*symptom.explanation.splitlines(), *count_line, *next_steps)
+                self._block(f"{configuration} · {title or about}", label, "bold red", lines)
 
-    def _caveats(self, summary: Summary) -> None:
-        undecided = phrases.open_comparisons(summary)
-        for comparison in undecided:
-            subject = f"{phrases.subject(summary, comparison)} · {phrases.measured(summary, comparison)}"
-            self.line(subject, "UNDECIDED", "yellow")
-            self.line(f"  {phrases.why_undecided(comparison)}")
-        for comparison in [each for each in undecided if each.more_pairs and each.arms[0].rate][:1]:
-            cells = [*map(summary.cell, comparison.cells)]
-            if not summary.searched and not summary.night:
-                trials = min(cell.trials for cell in cells) + (comparison.more_pairs or 0)
-                self.line(
-                    f"  To go on until it is decided: {again(*cells, more=['--max-trials', str(max(100, 2 * trials))])}"
-                )
-        for answer in phrases.other_answers(summary):
-            self.line(answer.text, answer.result.upper(), "yellow")
-        skipped: dict[tuple[str, str | None], int] = {}
-        for cell in summary.cells:
-            if cell.status == "skipped":
-                skipped[cell.scenario, cell.reason] = skipped.get((cell.scenario, cell.reason), 0) + 1
-        for (scenario, reason), count in skipped.items():
-            self.line(f"{scenario}, {plural(count, 'configuration')}: {reason}", "SKIPPED", "yellow")
-        for note in dict.fromkeys(note for cell in summary.cells for note in phrases.cell_notes(cell)):
-            self.line(note, "NOTE", "yellow")
-        for warning in summary.warnings:
-            self.line(warning, "WARNING", "yellow")
-        for problem in summary.problems:
-            self.line(problem, "NOT MEASURED", "bold yellow")
-        for answer in summary.ledger:
-            if answer.result == "unhealthy" and summary.night:
-                self.line(f"{answer.text}. If its block is meant to, give that an `expect`", "UNHEALTHY", "bold red")
+    def _caveats(self, view: RunView) -> None:
+        for caveat in (*view.undecided, *view.other_answers, *view.skipped):
+            self.line(caveat.text, caveat.label.upper(), "yellow")
+            for text in filter(None, (caveat.reason, caveat.next_step)):
+                self.line(f"  {text}")
+        for label, style, texts in (
+            ("NOTE", "yellow", [*view.notes, *view.leftovers]),
+            ("WARNING", "yellow", view.warnings),
+            ("NOT MEASURED", "bold yellow", view.problems),
+            ("UNHEALTHY", "bold red", view.unhealthy),
+        ):
+            for text in texts:
+                self.line(text, label, style)
 
 
 def _side_by_side(columns: list[list[str]], keys: int) -> Iterator[str]:
@@ -190,18 +148,5 @@ def _side_by_side(columns: list[list[str]], keys: int) -> Iterator[str]:
         yield from (f"  {'  '.join(row)}".rstrip() for row in zip(*part, strict=True))
 
 
-def _standing(finding: Finding) -> str:
-    return f" [{text}]" if (text := phrases.standing(finding)) else ""
-
-
-def _narrow_command(summary: Summary, finding: Finding) -> list[str]:
-    if finding.axis != LOCK or finding.kind != "regression" or summary.searched or summary.night:
-        return []
-    command = narrow_command(*map(summary.cell, finding.cells))
-    return [f"To find the package: {command}"] if command else []
-
-
-def _remedy_command(summary: Summary, cell: CellResult, symptom: Symptom) -> list[str]:
-    if not symptom.has_remedies or summary.remedies or cell.is_at_a_commit:
-        return []
-    return [f"To test remedies: {again(cell, more=['--remedies'])}"]
+def _standing(finding: FindingView) -> str:
+    return f" [{finding.standing}]" if finding.standing else ""

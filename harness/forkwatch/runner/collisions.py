@@ -11,10 +11,10 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from forkwatch.evidence import procfs
-from forkwatch.model.evidence import Account
+from forkwatch.model.evidence import FaultReport
 from forkwatch.model.planning import Job
 from forkwatch.model.records import Trial
+from forkwatch.reading import procfs
 from forkwatch.trial.handles import Writes
 from forkwatch.trial.sources import CLOCK_TICK
 from forkwatch_probe._wrappers import scripts_of
@@ -44,12 +44,12 @@ class Collisions:
             self._genuine.add((job.cell.scenario, trial.signature))
             self._doubted.get(job.cell.scenario, set()).discard(trial.signature)
 
-    def shared_file(self, job: Job, trial: Trial, account: Account, writes: Writes, since: float) -> str | None:
+    def shared_file(self, job: Job, trial: Trial, report: FaultReport, writes: Writes, since: float) -> str | None:
         """Returns a file on which a trial may have collided with others, which began at the monotonic time `since`."""
         key = (job.cell.scenario, trial.signature)
-        if job.overlap or job.scenario.traits.private_home or key in self._genuine or _is_its_own_doing(account):
+        if job.overlap or job.scenario.traits.private_home or key in self._genuine or _is_its_own_doing(report):
             return None
-        locked = _awaited_lock(account) or next(iter(writes.locked), None) or self._locked_natively(job)
+        locked = _awaited_lock(report) or next(iter(writes.locked), None) or self._locked_natively(job)
         if file := locked or self._changed(job, writes, time.time() - (time.monotonic() - since) - CLOCK_TICK):
             self._doubted.setdefault(job.cell.scenario, set()).add(trial.signature)
             return file.removeprefix(f"{self._folder}/")
@@ -127,18 +127,18 @@ def _open_elsewhere() -> set[str]:
     return {procfs.link(f"{each}/{n}") for each in folders for n in procfs.numbers_in(each)[:_MOST_DESCRIPTORS]}
 
 
-def _is_its_own_doing(account: Account) -> bool:
+def _is_its_own_doing(report: FaultReport) -> bool:
     """Returns whether a hang has a cause inside the trial, in which no file and no earlier failure has a part."""
-    snapshot = account.snapshot
+    snapshot = report.snapshot
     exits = [each.exit for each in snapshot.exits] + [each.exit for each in snapshot.processes]
     has_failed = any(exits) or "Traceback" in snapshot.output
-    is_on_files = any(link.wait in _ON_FILES for link in account.chain)
-    return account.outcome == "hang" and account.diagnosis is not None and not (has_failed or is_on_files)
+    is_on_files = any(link.wait in _ON_FILES for link in report.chain)
+    return report.outcome == "hang" and report.diagnosis is not None and not (has_failed or is_on_files)
 
 
-def _awaited_lock(account: Account) -> str | None:
+def _awaited_lock(report: FaultReport) -> str | None:
     """Returns words for a file lock that the trial waits for, and that none of its own processes holds."""
-    processes = account.snapshot.processes
+    processes = report.snapshot.processes
     held = {channel.id for process in processes for channel in process.channels if channel.mode == "holds"}
     awaited = {name for process in processes for thread in process.threads for name in thread.waits_on}
     return "a locked file" if any(name.startswith("lock:") for name in awaited - held) else None

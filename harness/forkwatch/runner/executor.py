@@ -20,12 +20,12 @@ from forkwatch.plan.stages import cut_to_fit, stages_of
 from forkwatch.privacy.records import for_storing
 from forkwatch.runner.limits import Limits
 from forkwatch.runner.listener import Progress
-from forkwatch.runner.options import Options
 from forkwatch.runner.profiles import lacks_profiles, profile_arms
 from forkwatch.runner.recorder import Recorder
 from forkwatch.runner.resolver import Resolver, describe_cells
 from forkwatch.runner.resuming import keep_as_they_were
 from forkwatch.runner.scheduler import Scheduler
+from forkwatch.runner.session import Options
 from forkwatch.store.queries import stored_locks
 from forkwatch.trial.handles import TrialContext
 from forkwatch.trial.resources import usable_memory

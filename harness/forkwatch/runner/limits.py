@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from forkwatch.environments.cache import Cache
-from forkwatch.runner.options import Options
+from forkwatch.runner.session import Options
 from forkwatch.trial.resources import usable_cores, usable_memory
 
 

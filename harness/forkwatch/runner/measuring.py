@@ -5,26 +5,26 @@ from dataclasses import replace
 
 from forkwatch.environments.building import build
 from forkwatch.environments.resolving import resolve
-from forkwatch.findings.ledger import about_records
 from forkwatch.model.errors import BadInput, Unavailable
-from forkwatch.model.planning import Block, Plan
+from forkwatch.model.kinds import kind_named
+from forkwatch.model.planning import Block
 from forkwatch.model.summary import Summary
 from forkwatch.plan.cells import check_every, make_plan, refuse_if_huge
 from forkwatch.plan.groups import shard_of
 from forkwatch.plan.known import check_known
-from forkwatch.plan.questions import questions_of_plan
+from forkwatch.runner.cluster.driver import measure_on_cluster
+from forkwatch.runner.lifecycle import definite, measure_plan, open_session
 from forkwatch.runner.listener import Progress
-from forkwatch.runner.options import Options
 from forkwatch.runner.resolver import unmet_need
 from forkwatch.runner.resuming import check_same_cells
-from forkwatch.runner.session import Session, definite, open_session, summarize_session
+from forkwatch.runner.session import Options
 from forkwatch.runner.versions import choose_versions
 
 
 def measure_blocks(kind: str, blocks: Sequence[Block], options: Options) -> Summary:
     """Measures the blocks as one run, stores it, and returns its summary."""
     refuse_if_huge(blocks)
-    if kind in ("run", "matrix"):
+    if kind_named(kind).thins_ranges:
         check_every(blocks)
     if not blocks:
         raise BadInput("there is no block to measure. Add one to the matrix.")
@@ -33,27 +33,17 @@ def measure_blocks(kind: str, blocks: Sequence[Block], options: Options) -> Summ
     if options.disk_limit and options.cluster:
         raise BadInput("--disk-limit is for this machine's cache, which a cluster does not use. Leave it out.")
     if options.cluster:
-        # The one import from a higher layer: this function is public, and has always honoured `cluster`.
-        from forkwatch.cluster.driver import measure_on_cluster
-
         return measure_on_cluster(kind, blocks, options)
     # The limit decides where chains of comparisons are cut, so only a run with the same one can be resumed.
     with open_session(kind, blocks, options, options.disk_limit) as session:
         plan = make_plan([definite(session, block) for block in blocks], session.recorder.run.header.seed)
-        if kind != "gate":  # a gate borrows a night's blocks for pairs of its own
+        if kind_named(kind).checks_known:
             check_known(blocks, plan)
         if options.shard:
             plan = shard_of(plan, *options.shard)
         plan = session.executor.within_disk_limit(plan)
         check_same_cells(session.recorder.run, plan)
         return measure_plan(session, plan, show=True)
-
-
-def measure_plan(session: Session, plan: Plan, *, show: bool) -> Summary:
-    questions = questions_of_plan(plan, must_be_healthy=session.recorder.run.header.kind == "run")
-    session.executor.measure(plan, questions, show_plan=show, show_findings=show)
-    empty = [] if plan.jobs else [about_records("ok", "this shard has nothing to measure")]
-    return session.recorder.finish(session.recorder.conclude(summarize_session(session), empty))
 
 
 def build_environments(blocks: Sequence[Block], options: Options) -> list[str]:

@@ -24,7 +24,7 @@ from forkwatch.model.summary import Summary
 from forkwatch.privacy.given import unguessable
 from forkwatch.privacy.records import for_storing
 from forkwatch.privacy.scrubber import Scrubber
-from forkwatch.runner.options import Options
+from forkwatch.runner.session import Options
 from forkwatch.store.machine import this_machine
 from forkwatch.store.queries import stored_signatures, unfinished_run
 from forkwatch.store.reading import read_run
@@ -56,11 +56,9 @@ def portable(block: Block) -> object:
     fields = dict(msgspec.to_builtins(block))
     fields["lock"] = block.lock and Path(block.lock).name
     fields["scenario"]["path"] = None
-    # Fields that came after the first release count only when set, so that its runs can still be resumed.
-    del fields["scenario"]["launcher"], fields["scenario"]["uv_settings"]  # the script's digest covers these
+    fields["scenario"]["launcher"] = fields["scenario"]["uv_settings"] = None  # the script's digest covers these
     fields["locks"] = [Path(lock).name for lock in block.locks]
-    later = ("expect", "locks", "extras", "groups", "every")
-    return unguessable([block], {name: value for name, value in fields.items() if value or name not in later})
+    return unguessable([block], fields)
 
 
 class Recorder:

@@ -20,8 +20,8 @@ from forkwatch.model.run import Run
 from forkwatch.model.versions import split_python
 from forkwatch.plan.values import requirement_name
 from forkwatch.runner.listener import Progress
-from forkwatch.runner.options import Options
 from forkwatch.runner.resuming import as_it_began, check_unchanged
+from forkwatch.runner.session import Options
 from forkwatch.store.machine import visible_gpus
 
 # Shown with every cell that holds them, whether or not they were asked for by name.

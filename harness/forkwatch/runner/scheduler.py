@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
@@ -14,11 +15,13 @@ from forkwatch.environments.cache import Cache
 from forkwatch.environments.resolution import Resolution
 from forkwatch.findings.rules import rate_verdict
 from forkwatch.model.errors import Unavailable
+from forkwatch.model.evidence import FaultReport
 from forkwatch.model.metrics import HANG_RATE
 from forkwatch.model.planning import Environment, Job, Plan
 from forkwatch.model.records import Discard, Pair, Status
 from forkwatch.plan.groups import connected
 from forkwatch.runner.collisions import Collisions
+from forkwatch.runner.explaining import explain_trial
 from forkwatch.runner.labels import as_it_ran, check_packages, label_of
 from forkwatch.runner.limits import Limits
 from forkwatch.runner.listener import Listener
@@ -34,6 +37,11 @@ from forkwatch.trial.handles import DeviceUnhealthy, Discarded, Skipped, TrialCo
 from forkwatch.trial.labels import Label
 
 _ATTEMPTS = 3
+
+
+class _Explained(NamedTuple):
+    result: TrialResult
+    report: FaultReport | None
 
 
 class Scheduler:
@@ -198,33 +206,33 @@ class Scheduler:
         ticket.handle.label = self._labels[ticket.cell]
         self._workers.start(partial(self._run, ticket, environment), partial(self._finished, queue, ticket))
 
-    def _run(self, ticket: Ticket, environment: Environment) -> TrialResult:
+    def _run(self, ticket: Ticket, environment: Environment) -> _Explained:
         result = run_trial(self._context, ticket.job, environment, ticket.request.number, ticket.handle)
         check_packages(environment, ticket.handle.label, result.trial)
-        return result
+        return _Explained(result, explain_trial(result.trial, result.snapshot) if result.snapshot else None)
 
-    def _unless_it_collided(self, ticket: Ticket, result: TrialResult) -> TrialResult | Discarded:
-        job, trial = ticket.job, result.trial
+    def _unless_it_collided(self, ticket: Ticket, explained: _Explained) -> _Explained | Discarded:
+        job, trial = ticket.job, explained.result.trial
         if ticket.shared_since is None:
             self._collisions.confirm(job, trial)
-        elif result.account and not result.ran.problem:
+        elif explained.report and not explained.result.ran.problem:
             writes = self._context.writes[job.cell.scenario]
-            if file := self._collisions.shared_file(job, trial, result.account, writes, ticket.shared_since):
+            if file := self._collisions.shared_file(job, trial, explained.report, writes, ticket.shared_since):
                 return Discarded(f"it went wrong beside a trial that shared {file}", "collision", trial.outcome)
-        return result
+        return explained
 
     def _finished(self, queue: TrialQueue, ticket: Ticket, result: object) -> None:
         looked_stuck = self._slots.is_stuck(ticket)
         self._slots.tickets.remove(ticket)
-        if isinstance(result, TrialResult):
+        if isinstance(result, _Explained):
             result = self._unless_it_collided(ticket, result)
         if isinstance(result, Discarded) and result.cause == "crowding":
             self._slots.stop_parking(ticket.group)  # it was our doing, so the trial runs again without that
         abandoned = ticket.handle.abandon.is_set()
         if isinstance(result, Discarded):
             self._store_discard(ticket, result, looked_stuck)
-        if isinstance(result, TrialResult):
-            self._store(queue, ticket, result)
+        if isinstance(result, _Explained):
+            self._store(queue, ticket, *result)
         elif isinstance(result, DeviceUnhealthy):
             self._stop_gpu_trials(str(result))
         elif isinstance(result, Skipped):
@@ -247,7 +255,7 @@ class Scheduler:
             Discard(cell=ticket.cell, number=number, cause=cause, reason=reason, outcome=discarded.outcome)
         )
 
-    def _store(self, queue: TrialQueue, ticket: Ticket, result: TrialResult) -> None:
+    def _store(self, queue: TrialQueue, ticket: Ticket, result: TrialResult, report: FaultReport | None) -> None:
         trial = result.trial
         attempts = [
             each for each in self._writer.run.discards if (each.cell, each.number) == (trial.cell, trial.number)
@@ -257,8 +265,8 @@ class Scheduler:
         trial.round, trial.load = ticket.request.round, round(os.getloadavg()[0], 2)
         trial.alone = trial.alone and not ticket.overlapped
         trial.parked = ticket.was_parked and ticket.overlapped
-        if result.account:
-            self._writer.add_account(result.account)
+        if report:
+            self._writer.add_report(report)
         if result.forks:
             self._writer.add_audit(trial.cell, result.forks)
         self._writer.add_trial(trial)

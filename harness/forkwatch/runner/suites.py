@@ -11,7 +11,7 @@ import msgspec
 
 from forkwatch.environments.cache import digest
 from forkwatch.model.axes import axis_value
-from forkwatch.model.cases import benchmark_case, case_name, pinned_versions
+from forkwatch.model.configurations import benchmark_case, case_name, pinned_versions
 from forkwatch.model.errors import CannotMeasure
 from forkwatch.model.metrics import FAILURE_RATE, HANG_RATE, SUITE_FOLDER, Benchmark, Metric
 from forkwatch.model.planning import Block
@@ -19,8 +19,8 @@ from forkwatch.model.summary import CellResult
 from forkwatch.plan.cells import make_plan
 from forkwatch.plan.matrix import FILE_NAME, read_matrix
 from forkwatch.runner.measuring import measure_blocks
-from forkwatch.runner.options import Options
 from forkwatch.runner.recorder import portable
+from forkwatch.runner.session import Options
 from forkwatch.store.machine import visible_gpus
 
 TRIALS = 10

@@ -19,11 +19,11 @@ from forkwatch.model.summary import SearchRecord, Summary
 from forkwatch.model.versions import python_minor, version_order
 from forkwatch.plan.lockfiles import read_lock
 from forkwatch.plan.recipes import settings_of
-from forkwatch.runner.options import Options
-from forkwatch.runner.session import open_session, summarize_session
+from forkwatch.runner.lifecycle import open_session, summarize_session
+from forkwatch.runner.session import Options
 from forkwatch.search.blame import Blamer
 from forkwatch.search.boundaries import Candidate
-from forkwatch.search.frame import conclude_search, objective_of, search_jobs
+from forkwatch.search.lifecycle import conclude_search, objective_of, search_jobs
 from forkwatch.search.origins import with_next_steps
 
 

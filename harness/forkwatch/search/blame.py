@@ -18,7 +18,7 @@ from forkwatch.model.records import Pair
 from forkwatch.model.sources import Source
 from forkwatch.model.summary import Finding
 from forkwatch.model.versions import split_python, version_order
-from forkwatch.plan.cells import DEFAULT_MARGIN, DEFAULT_MAX_TRIALS, RUN_ALPHA, known_between, share_alpha
+from forkwatch.plan.cells import DEFAULT_MARGIN, DEFAULT_MAX_TRIALS, RUN_ALPHA, share_alpha
 from forkwatch.plan.recipes import settings_of
 from forkwatch.plan.variants import exactly, variant
 from forkwatch.runner.executor import Executor
@@ -86,7 +86,7 @@ class Blamer:
             margin=margin,
             known=tuple(
                 msgspec.structs.replace(known, control=False)
-                for known in known_between(self._block, axis, boundary.before.label, boundary.after.label)
+                for known in self._block.known_between(axis, boundary.before.label, boundary.after.label)
             ),
             gate=self._block.gate,
             signature=self._objective.signature,

@@ -64,8 +64,8 @@ class Search:
         trials = with_warm_up(run, cell.id)
         if len(trials) < _HOPELESS_AFTER or self._objective.usable(trials[1:]):
             return None
-        accounts = run.accounts.get(trials[-1].signature or "")
-        return f"it fails in another way: {accounts[0].title}" if accounts else f"it gives no {self._objective.metric}"
+        reports = run.reports.get(trials[-1].signature or "")
+        return f"it fails in another way: {reports[0].title}" if reports else f"it gives no {self._objective.metric}"
 
     def _run(self, wanted: Counter[int], candidates: list[Candidate], *, timed: bool) -> None:
         jobs = [

@@ -16,13 +16,13 @@ from forkwatch.model.run import Run
 from forkwatch.model.summary import BlamedCommit, Finding, SearchRecord, Summary
 from forkwatch.model.words import plural
 from forkwatch.plan.variants import variant
-from forkwatch.runner.options import Options
-from forkwatch.runner.session import Session, open_session, summarize_session
+from forkwatch.runner.lifecycle import Session, open_session, summarize_session
+from forkwatch.runner.session import Options
 from forkwatch.runner.versions import choose_versions
 from forkwatch.search.blame import Blamer
 from forkwatch.search.boundaries import Boundary, Candidate
-from forkwatch.search.frame import conclude_search, objective_of, search_jobs
-from forkwatch.search.holding import held_recipe
+from forkwatch.search.dependencies import held_recipe
+from forkwatch.search.lifecycle import conclude_search, objective_of, search_jobs
 from forkwatch.search.origins import SLOW_TO_BUILD
 
 _NATIVE_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".rs", ".pyx")
@@ -82,16 +82,16 @@ class _History:
 
 def _files_in_evidence(run: Run, finding: Finding) -> list[str]:
     """Returns the files that a finding's evidence names, the most telling first."""
-    accounts = [a for each in finding.symptoms for a in run.accounts.get(each.signature, ()) if a.cell in finding.cells]
+    reports = [a for each in finding.symptoms for a in run.reports.get(each.signature, ()) if a.cell in finding.cells]
     frames = [fork.site for cell in finding.cells for fork in run.audits.get(cell, ())]
-    for account in accounts:
-        frames += [link.frame for link in reversed(account.chain) if link.frame]
-        threads = {(link.pid, link.tid) for link in account.chain}
-        for process in account.snapshot.processes:
+    for report in reports:
+        frames += [link.frame for link in reversed(report.chain) if link.frame]
+        threads = {(link.pid, link.tid) for link in report.chain}
+        for process in report.snapshot.processes:
             frames += [frame for t in process.threads if (process.pid, t.tid) in threads for frame in t.frames]
     files = [cause.where.partition(":")[0] for cause in finding.causes]
     files += [frame.file for frame in frames if frame.origin == "package"]
-    files += [frame.file for account in accounts for frame in account.traceback]
+    files += [frame.file for report in reports for frame in report.traceback]
     return list(dict.fromkeys(filter(None, files)))
 
 

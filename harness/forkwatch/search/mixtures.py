@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from forkwatch.model.locks import GOOD, WITH_ADDED, WITH_NEW, WITHOUT_REMOVED
+from forkwatch.model.locks import BAD, GOOD, WITH_ADDED, WITH_NEW
 
 
 class Mixture(NamedTuple):
@@ -27,4 +27,4 @@ def mixtures_between(good: dict[str, str | None], bad: dict[str, str | None]) ->
             versions = versions | {name: bad[name]}
             yield Mixture(WITH_NEW + name, versions, name)
     if good.keys() - bad.keys():
-        yield Mixture(WITHOUT_REMOVED, bad)
+        yield Mixture(BAD, bad)

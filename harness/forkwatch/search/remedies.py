@@ -9,7 +9,7 @@ from forkwatch.findings.ledger import about_records
 from forkwatch.findings.summary import summarize
 from forkwatch.model.axes import REMEDY, UNTOUCHED
 from forkwatch.model.errors import BadInput
-from forkwatch.model.evidence import Account
+from forkwatch.model.evidence import FaultReport
 from forkwatch.model.ledger import Answer
 from forkwatch.model.metrics import HANG_RATE
 from forkwatch.model.planning import Block, Job, Plan, Recipe
@@ -22,8 +22,8 @@ from forkwatch.plan.questions import questions_of_plan
 from forkwatch.plan.recipes import without_versions_of
 from forkwatch.plan.variants import variant
 from forkwatch.runner.executor import Executor
-from forkwatch.runner.options import Options
-from forkwatch.runner.session import Session, definite, open_session, summarize_session
+from forkwatch.runner.lifecycle import Session, definite, open_session, summarize_session
+from forkwatch.runner.session import Options
 from forkwatch.search.treatments import Treatment, treatments_for
 
 _FIRST_LOOK = 4  # trials that only have to show the hang
@@ -47,7 +47,7 @@ def try_remedies(block: Block, options: Options) -> Summary:
 
 def _find_the_hang(executor: Executor, plan: Plan) -> None:
     """Measures the plan as `run` would, except that a lone cell needs only enough trials to hang."""
-    questions, job = questions_of_plan(plan, must_be_healthy=True), plan.jobs[0]
+    questions, job = questions_of_plan(plan, must_be_healthy=executor.run.header.policy.must_be_healthy), plan.jobs[0]
     if len(plan.jobs) > 1 or job.trials:
         executor.measure(plan, questions, show_plan=True, show_findings=True)
         return
@@ -56,14 +56,12 @@ def _find_the_hang(executor: Executor, plan: Plan) -> None:
         executor.measure(plan)
 
 
-def _commonest_hang(run: Run, plan: Plan) -> tuple[Job, Account] | None:
+def _commonest_hang(run: Run, plan: Plan) -> tuple[Job, FaultReport] | None:
     cells = summarize(run, only=[job.cell.id for job in plan.jobs]).cells
     cell, job = max(zip(cells, plan.jobs, strict=True), key=lambda pair: pair[0].hang_rate.value or 0)
     symptoms = cell.hangs or cell.uncounted_hangs
-    accounts = [
-        each for symptom in symptoms for each in run.accounts.get(symptom.signature, ()) if each.cell == cell.id
-    ]
-    return (job, accounts[0]) if accounts else None
+    reports = [each for symptom in symptoms for each in run.reports.get(symptom.signature, ()) if each.cell == cell.id]
+    return (job, reports[0]) if reports else None
 
 
 def _treat(session: Session, block: Block, plan: Plan) -> list[Answer]:
@@ -72,9 +70,9 @@ def _treat(session: Session, block: Block, plan: Plan) -> list[Answer]:
     if not (found := _commonest_hang(executor.run, plan)):
         advice = "Try --shake, more --trials, or the versions and the start method that hang for you"
         return [about_records("unmeasured", f"no trial hung, so there is nothing to remedy. {advice}")]
-    job, account = found
+    job, report = found
     index = Index(session.cache, job.recipe.uv_settings)
-    if not (treatments := treatments_for(account, job, executor.environment_of(job), index)):
+    if not (treatments := treatments_for(report, job, executor.environment_of(job), index)):
         advice = "Make the change yourself, behind a parameter, and compare both ways with --param"
         return [about_records("unmeasured", f"no remedy that works on an unchanged script fits this hang. {advice}")]
     executor.listener.note(f"Trying {', '.join(treatment.name for treatment in treatments)}.")

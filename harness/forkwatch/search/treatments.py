@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from packaging.version import InvalidVersion
 
+from forkwatch.diagnosis.case import Case
+from forkwatch.diagnosis.rules.forking import running_handler
 from forkwatch.environments.installed import distributions, provider_of
 from forkwatch.environments.releases import Index
-from forkwatch.evidence.frames import is_standard
-from forkwatch.evidence.roles import POOL, find_frame
-from forkwatch.evidence.rules.case import Case
-from forkwatch.evidence.rules.forking import running_handler
 from forkwatch.model.errors import ForkwatchError
-from forkwatch.model.evidence import Account, Frame
+from forkwatch.model.evidence import FaultReport, Frame
 from forkwatch.model.planning import Environment, Job
+from forkwatch.snapshot.frames import is_standard
+from forkwatch.snapshot.roles import POOL, find_frame
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _READ = re.compile(r"""(?:environ(?:\.get\(|\[)|getenv\()\s*["'](\w+)["']""")
@@ -101,8 +101,8 @@ def _neighbours(index: Index, package: str, version: str) -> Iterator[Treatment]
         yield Treatment(f"{package} {release}", f"pip install {package}=={release}", release=(package, release))
 
 
-def treatments_for(account: Account, job: Job, environment: Environment, index: Index) -> list[Treatment]:
-    case = Case(account.snapshot)
+def treatments_for(report: FaultReport, job: Job, environment: Environment, index: Index) -> list[Treatment]:
+    case = Case(report.snapshot)
     found = [*_for_forks(case), *_for_pools(case)]
     if (frame := _suspect(case)) and (provider := provider_of(frame.file, distributions(environment))):
         package, folder = provider

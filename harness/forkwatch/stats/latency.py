@@ -59,13 +59,3 @@ def judge_times(before: Sequence[float], after: Sequence[float], alpha: float, *
     if final and size >= FEWEST_SAMPLES:
         return _judge_once(before[:size], after[:size], alpha * _FINAL_SHARE)
     return "undecided"
-
-
-def quantile(ordered: Sequence[float], share: float) -> float:
-    """Returns a quantile of sorted values, by linear interpolation.
-
-    `statistics.quantiles` rounds differently, which would change the last digit of reported times.
-    """
-    position = share * (len(ordered) - 1)
-    below = math.floor(position)
-    return ordered[below] + (ordered[math.ceil(position)] - ordered[below]) * (position - below)

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from forkwatch.model.kinds import kind_named
 from forkwatch.model.locks import lock_name
 from forkwatch.model.nights import Baseline, block_of
 from forkwatch.store.publishing import guessable_blocks
@@ -24,10 +25,10 @@ def last_baselines(results: Path, night: str) -> Inheritance:
     nights, unknown = [], []
     for folder in run_folders(results):
         try:
-            if (header := read_header(folder)).kind == "nightly":
-                nights.append((header.as_of or header.started[:10], folder.name, folder))
+            if (header := read_header(folder)).policy.keeps_baselines:
+                nights.append((header.day, folder.name, folder))
         except DamagedRun as error:
-            if "nightly" in folder.name.split("-"):  # a run's name holds its kind
+            if any(kind_named(word).keeps_baselines for word in folder.name.split("-")):  # a run's name holds its kind
                 unknown.append((folder.name, str(error)))
     unread, unfinished = list[str](), list[str]()
     for day, name, folder in sorted(nights, reverse=True):

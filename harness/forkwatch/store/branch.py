@@ -8,8 +8,10 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from forkwatch.model.errors import ToolFailed
+from forkwatch.model.files import write_whole
+from forkwatch.programs.git import run_git
 from forkwatch.store.copies import split_own_path, update_for
-from forkwatch.store.git import GitFailed, run_git
 from forkwatch.store.publishing import publishable
 from forkwatch.store.reading import run_folders
 
@@ -22,7 +24,7 @@ _AUTHOR = {
 
 
 def _git(*arguments: str, **variables: str) -> bytes:
-    return run_git(*arguments, variables=os.environ | _AUTHOR | variables, seconds=600)
+    return run_git(".", *arguments, variables=_AUTHOR | variables)
 
 
 def _tip(remote: str, branch: str) -> str | None:
@@ -56,9 +58,7 @@ def _files_of(results: Path, folder: Path) -> dict[str, bytes]:
 
 def _write(folder: Path, files: Mapping[str, bytes]) -> None:
     for name, data in files.items():
-        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (draft := path.with_name(f".{path.name}")).write_bytes(data)
-        draft.replace(path)
+        write_whole(folder / name, data)
 
 
 def pull(results: Path, remote: str, branch: str) -> int:
@@ -112,7 +112,7 @@ def push(results: Path, remote: str, branch: str) -> bool:
         try:
             _git("push", "--quiet", "--", remote, f"{commit}:refs/heads/{branch}")
             return True
-        except GitFailed:
+        except ToolFailed:
             if attempt == _ATTEMPTS - 1 or _tip(remote, branch) == tip:
                 raise
             time.sleep(attempt / 2)

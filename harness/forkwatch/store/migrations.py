@@ -8,14 +8,16 @@ import msgspec
 from msgspec import UNSET
 
 from forkwatch.model.axes import LAST_GOOD, LOCK
+from forkwatch.model.locks import BAD, GOOD, WITH_ADDED, WITH_NEW
 from forkwatch.model.nights import Baseline, Blamed, Night
 from forkwatch.model.records import Cell, Header, Name
-from forkwatch.model.summary import SearchRecord, Summary
+from forkwatch.model.summary import Finding, SearchRecord, Summary
 
 _PURPOSE_IN_BLOCK = re.compile(r" (confirming .+|mixing locks|releases of \S+)$")
+_MIXTURES = {"good": GOOD, "with the added packages": WITH_ADDED, "without the removed packages": BAD}
 
 
-class _FirstBaseline(msgspec.Struct, omit_defaults=True):
+class _FirstBaseline(msgspec.Struct):
     lock: Name
     trials: int = 0
     hangs: int = 0
@@ -28,15 +30,32 @@ class _FirstNight(msgspec.Struct):
     baselines: dict[str, _FirstBaseline]
 
 
+class _FirstSummary(msgspec.Struct):
+    search: dict[str, Any] | None = None
+
+
 def add_purposes(header: Header, cells: Iterable[Cell]) -> None:
     """Gives cells their `purpose` and `role`, which the first release wrote only into their names and labels."""
-    if header.kind not in ("bisect", "narrow", "nightly"):
+    if not (header.policy.is_search or header.policy.keeps_baselines):
         return
     for cell in cells:
         if cell.purpose is UNSET and (match := _PURPOSE_IN_BLOCK.search(cell.block)):
             cell.purpose = match[1]
-        if header.kind == "nightly" and cell.at.get(LOCK) == LAST_GOOD:
+        if header.policy.keeps_baselines and cell.at.get(LOCK) == LAST_GOOD:
             cell.role = "baseline"
+
+
+def _mixture_label(old: str) -> str:
+    return WITH_NEW + old.removeprefix("with new ") if old.startswith("with new ") else _MIXTURES.get(old, old)
+
+
+def relabel_mixtures(cells: Iterable[Cell], findings: Iterable[Finding] = ()) -> None:
+    """Gives the environments between two locks the labels that they are shown with. Older releases stored others."""
+    mixtures = {cell.id: cell for cell in cells if cell.purpose and LOCK in cell.at}
+    for cell in mixtures.values():
+        cell.at[LOCK] = _mixture_label(cell.at[LOCK])
+    for finding in (finding for finding in findings if finding.axis == LOCK and finding.cells[1] in mixtures):
+        finding.before, finding.after = _mixture_label(finding.before), _mixture_label(finding.after)
 
 
 def add_gpus(header: Header, cells: Iterable[Cell]) -> None:
@@ -46,14 +65,16 @@ def add_gpus(header: Header, cells: Iterable[Cell]) -> None:
             cell.gpus = len(header.machine.gpus)
 
 
-def add_search_records(header: Header, summary: Summary) -> None:
+def add_search_records(header: Header, summary: Summary, stored: bytes) -> None:
     """Gives a summary its typed `night` or `searched`, which the first release wrote only as `search`."""
-    if summary.search is None or summary.night or summary.searched:
+    if summary.night or summary.searched or b'"search"' not in stored:
         return
-    if header.kind != "nightly":
-        summary.searched = msgspec.convert(summary.search | {"undecided": summary.problems}, SearchRecord)
+    if (search := msgspec.json.decode(stored, type=_FirstSummary).search) is None:
         return
-    old = msgspec.convert(summary.search, _FirstNight)
+    if not header.policy.keeps_baselines:
+        summary.searched = msgspec.convert(search | {"undecided": summary.problems}, SearchRecord)
+        return
+    old = msgspec.convert(search, _FirstNight)
     summary.night = Night(day=old.night)
     for key, each in old.baselines.items():
         blamed = [
@@ -63,12 +84,3 @@ def add_search_records(header: Header, summary: Summary) -> None:
         summary.night.baselines[key] = Baseline(
             lock=each.lock, trials=each.trials, hangs=each.hangs, unsettled=each.unsettled, blamed=blamed
         )
-
-
-def as_first_released(night: Night) -> dict[str, Any]:
-    """Returns a night in the form of `search`, which programs still read."""
-    baselines = {}
-    for key, each in night.baselines.items():
-        blamed = {b.metric: (b.package, b.before, b.after, next(iter(b.signatures), None)) for b in each.blamed}
-        baselines[key] = _FirstBaseline(each.lock, each.trials, each.hangs, each.unsettled, blamed)
-    return dict(msgspec.to_builtins(_FirstNight(night.day, baselines)))

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from forkwatch.model.evidence import Account, Audit
+from forkwatch.model.evidence import Audit, FaultReport
 from forkwatch.model.ledger import Question
 from forkwatch.model.masks import hides_a_value
 from forkwatch.model.nights import block_of
@@ -28,7 +28,7 @@ _RECORDS: dict[str, type] = {
     "discards.jsonl": Discard,
     "audits.jsonl": Audit,
     "profiles.jsonl": Profile,
-    "evidence": Account,
+    "evidence": FaultReport,
 }
 
 

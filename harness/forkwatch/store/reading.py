@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 import msgspec
 
 from forkwatch.model.errors import BadInput
-from forkwatch.model.evidence import Account, Audit
+from forkwatch.model.evidence import Audit, FaultReport
 from forkwatch.model.ledger import Question
 from forkwatch.model.metrics import OUTCOMES
 from forkwatch.model.profiles import Profile
 from forkwatch.model.records import FORMAT, Cell, Discard, Header, Pair, Trial
 from forkwatch.model.run import Run
 from forkwatch.model.summary import Summary
-from forkwatch.store.migrations import add_gpus, add_purposes, add_search_records
+from forkwatch.store.migrations import add_gpus, add_purposes, add_search_records, relabel_mixtures
 
 T = TypeVar("T")
 
@@ -81,8 +81,9 @@ def read_summary(folder: Path) -> Summary | None:
         raise DamagedRun(folder, "is damaged: summary.json compares a cell that it does not list")
     add_purposes(header := read_header(folder), summary.cells)
     add_gpus(header, summary.cells)
+    relabel_mixtures(summary.cells, summary.findings)
     try:
-        add_search_records(header, summary)
+        add_search_records(header, summary, _bytes(folder, "summary.json"))
     except msgspec.ValidationError as error:
         raise DamagedRun(folder, f"is damaged: summary.json: search: {error}") from None
     return summary
@@ -125,6 +126,7 @@ def _read_records(folder: Path) -> Run:
     run.cells = {cell.id: cell for cell in _lines(folder, "cells.jsonl", Cell)}
     add_purposes(run.header, run.cells.values())
     add_gpus(run.header, run.cells.values())
+    relabel_mixtures(run.cells.values())
     run.pairs = list(_lines(folder, "pairs.jsonl", Pair))
     for trial in _lines(folder, "trials.jsonl", Trial):
         run.add(trial)
@@ -142,6 +144,6 @@ def _read_records(folder: Path) -> Run:
     for path in folder.glob("locks/[!.]*.txt"):
         run.locks[path.stem] = _bytes(folder, f"locks/{path.name}").decode(errors="replace").replace("\r\n", "\n")
     for path in sorted(folder.glob("evidence/[!.]*.json")):
-        account = _decode(folder, f"evidence/{path.name}", Account)
-        run.accounts.setdefault(account.signature, []).append(account)
+        report = _decode(folder, f"evidence/{path.name}", FaultReport)
+        run.reports.setdefault(report.signature, []).append(report)
     return run

@@ -11,7 +11,8 @@ from typing import Any, Self
 import msgspec
 
 from forkwatch.model.errors import BadInput, CannotMeasure
-from forkwatch.model.evidence import Account, Audit, Fork
+from forkwatch.model.evidence import Audit, FaultReport, Fork
+from forkwatch.model.files import write_whole
 from forkwatch.model.ledger import Question
 from forkwatch.model.locks import lock_name
 from forkwatch.model.profiles import Profile
@@ -21,7 +22,7 @@ from forkwatch.model.summary import Summary
 from forkwatch.privacy.records import for_storing
 from forkwatch.privacy.scrubber import Scrubber
 
-ACCOUNTS_PER_SIGNATURE = 3
+REPORTS_PER_SIGNATURE = 3
 
 
 class StoreFull(CannotMeasure):
@@ -126,12 +127,12 @@ class RunWriter:
         self._append("audits.jsonl", audit := for_storing(self._scrubber, Audit(cell, forks)))
         self.run.audits[cell] = audit.forks
 
-    def add_account(self, account: Account) -> None:
-        kept = self.run.accounts.setdefault(account.signature, [])
-        if len(kept) < ACCOUNTS_PER_SIGNATURE or all(other.cell != account.cell for other in kept):
-            account = for_storing(self._scrubber, account)
-            self._write(f"evidence/{account.signature}-{len(kept) + 1}.json", msgspec.json.encode(account) + b"\n")
-            kept.append(account)
+    def add_report(self, report: FaultReport) -> None:
+        kept = self.run.reports.setdefault(report.signature, [])
+        if len(kept) < REPORTS_PER_SIGNATURE or all(other.cell != report.cell for other in kept):
+            report = for_storing(self._scrubber, report)
+            self._write(f"evidence/{report.signature}-{len(kept) + 1}.json", msgspec.json.encode(report) + b"\n")
+            kept.append(report)
 
     def finish(self, summary: Summary) -> None:
         """Stores the summary. A run without one was cut short, and can be resumed."""
@@ -157,8 +158,5 @@ class RunWriter:
             file.write(msgspec.json.encode(record) + b"\n")
 
     def _write(self, name: str, data: bytes) -> None:
-        path = self.folder / name
         with self._writing():
-            path.parent.mkdir(exist_ok=True)
-            (draft := path.with_name(f".{path.name}")).write_bytes(data)
-            draft.replace(path)
+            write_whole(self.folder / name, data)

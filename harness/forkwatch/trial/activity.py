@@ -6,7 +6,7 @@ The guess that a trial is idle only steers the schedule. It never decides an out
 import time
 from dataclasses import dataclass, field
 
-from forkwatch.evidence import procfs
+from forkwatch.reading import procfs
 
 MOST_PROCESSES = 1000
 _IDLE_BELOW = 0.3

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from forkwatch.evidence.frames import python_frame
-from forkwatch.evidence.profiling import Sample, Sampled
-from forkwatch.model.evidence import Exit, Fork, Frame, Group
+from forkwatch.model.evidence import Exit, Fork, Frame, Group, Snapshot
 from forkwatch.model.metrics import POISONS_FORK
-from forkwatch.trial.tests import Tests
+from forkwatch.snapshot.frames import python_frame
+from forkwatch.trial.profiling import Sample, Sampled
+from forkwatch.trial.tests import OpenTest, Tests
 
 _MOST_KEPT = 200
 _MOST_GROUPS = 5000
@@ -70,6 +70,7 @@ class Events:
         self.tests = Tests()
         self.skipped: str | None = None
         self.hooked = False  # some process loaded the probe's hooks
+        self.needs_pythonpath = True  # for the probe to load, as it does outside the environments that we build
         self.unprobed = False  # a program was started without them, since it would have noticed
         self.interpreters: dict[str, str] = {}  # the version of each that loaded them, by its path
         self.imports: list[Imported] = []  # of the packages on the cell's label
@@ -93,6 +94,22 @@ class Events:
                 with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, msgspec.DecodeError):
                     event = msgspec.json.decode(line)
                     getattr(self, f"_on_{event['event']}")(event)
+
+    def snapshot(self, test: OpenTest | None) -> Snapshot:
+        """Returns the records that bear on a hang, which may be in a test."""
+        snapshot = Snapshot(forks=self.forks, exits=self.exits, groups=self.groups)
+        if test:
+            snapshot.test, snapshot.step_pid = test.id, test.pid
+        return snapshot
+
+    def gap(self) -> str:
+        """Returns what the probe has not recorded, and why, or ""."""
+        if not self.hooked:
+            return (
+                "the record of forks and dead workers, because no process loaded the probe. A Python that is started "
+                "with -I, -E or -S, or by a script that replaces or tests PYTHONPATH, never does"
+            )
+        return "the record of forks and dead workers below a script that depends on PYTHONPATH" if self.unprobed else ""
 
     def _on_begin(self, event: dict[str, Any]) -> None:
         began = float(event["at"])
@@ -123,7 +140,7 @@ class Events:
             self.interpreters[str(event["python"])] = str(event["version"])
 
     def _on_unprobed(self, _: dict[str, Any]) -> None:
-        self.unprobed = True
+        self.unprobed = self.needs_pythonpath
 
     def _on_import(self, event: dict[str, Any]) -> None:
         imported = Imported(str(event["module"]), str(event["file"]), str(event["python"]), bool(event["for_user"]))

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -9,26 +10,28 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from forkwatch.evidence.profiling import parts_of
-from forkwatch.evidence.tracebacks import without_specifics
+from forkwatch.diagnosis.chain import chain_of
 from forkwatch.model.errors import Unavailable
-from forkwatch.model.metrics import ERROR, FORKS
+from forkwatch.model.evidence import Fork, Snapshot
 from forkwatch.model.planning import Environment, Job
-from forkwatch.model.records import Trial, test_digest
+from forkwatch.reading.endings import snapshot_of_ending
+from forkwatch.reading.processes import SnapshotOptions
+from forkwatch.reading.snapshots import take_snapshot, unreadable
 from forkwatch.trial.deadlines import Ending, await_ending
 from forkwatch.trial.devices import unhealthy_devices
 from forkwatch.trial.events import Events
-from forkwatch.trial.examination import examine_failure, examine_hang
 from forkwatch.trial.handles import DeviceUnhealthy, Discarded, Skipped, TrialContext, TrialHandle, TrialResult
 from forkwatch.trial.labels import what_ran
-from forkwatch.trial.probing import probe_variables, reader_variables
+from forkwatch.trial.probing import STACKS_FILE, probe_variables, reader_variables
+from forkwatch.trial.profiling import parts_of
+from forkwatch.trial.recording import add_tests, record_of
 from forkwatch.trial.resources import disk_is_full, oom_kills
 from forkwatch.trial.sandbox import ContainedProcess, Sandbox
 from forkwatch.trial.sources import CLOCK_TICK, Sources, Stamp
-from forkwatch.trial.tests import OpenTest, Tests
-from forkwatch.trial.variables import shake_seed, trial_variables
+from forkwatch.trial.variables import trial_variables
 
-_LONGEST_TEST_ID = 1000
+# Many parked trials can reach their deadlines together, and each snapshot starts several py-spy processes.
+_SNAPSHOTS_AT_ONCE = threading.BoundedSemaphore(8)
 
 
 def run_trial(
@@ -58,7 +61,8 @@ def _run(context: TrialContext, job: Job, environment: Environment, number: int,
             probing = probe_variables(variables, context.probe, scratch, command, folder)
             variables |= probing | handle.label.variables(environment)
             variables |= reader_variables(in_namespaces=context.sandbox.refusal is None)
-            events.unprobed = "PYTHONPATH" not in probing
+            events.needs_pythonpath = not environment.site
+            events.unprobed = events.needs_pythonpath and "PYTHONPATH" not in probing
             _follow_files(context, job, events)
             edited = _edited_sources(sources := context.sources[job.cell.scenario], context.sandbox)
             copies, private = sources.copies(edited, scratch), job.cell.network != "host"
@@ -69,37 +73,57 @@ def _run(context: TrialContext, job: Job, environment: Environment, number: int,
                     raise Discarded(f"{os.path.basename(min(changed)[0])} was edited while it ran", "edit")
                 if ending.outcome != "ok" and ending.limit is None:
                     _discard_if_machine_failed(ending, kills_before, scratch)
-                account = None
+                snapshot = None
                 if ending.outcome == "hang":
                     audit = handle.audit() if number else events.forks
-                    account = examine_hang(process, events, ending, audit, scratch, context.scrubber.output)
+                    snapshot = _snapshot_of_hang(process, events, ending, audit, scratch, context.scrubber.output)
                 else:
                     process.stop()
                     events.catch_up()
                     events.tests.drop_ended(lambda _: False)
                     if ending.outcome != "ok":
-                        account = examine_failure(process, ending.limit, scratch, folder, context.scrubber.output)
+                        output, exit = context.scrubber.output(process.output()), process.news.get("exit")
+                        snapshot = snapshot_of_ending(output, exit, ending.limit, scratch / STACKS_FILE, folder)
     except OSError as error:
         raise Discarded(f"the trial could not be set up: {error.strerror or error}") from None
     if events.skipped is not None:
         raise Skipped(events.skipped)
-    trial = _record(job, number, ending, process, events)
-    _record_tests(trial, events.tests, ending.tests, context.scrubber.value)
+    trial = record_of(job, number, ending, process, events)
+    add_tests(trial, events.tests, ending.tests, context.scrubber.value)
     trial.started, trial.gpu = round(began, 3), handle.activity.cuda
     # getrusage omits processes that are never waited for, such as Ray's workers, so the sampled total is used if it is
     # larger.
     trial.cpu = round(max(process.news.get("cpu", 0.0), sum(handle.activity.spent.values())), 3)
-    if account:
-        account.cell, trial.signature, trial.kind = trial.cell, account.signature, account.kind
-        if ending.outcome == "error":
-            trial.facts.setdefault(ERROR, without_specifics(account.title))
-    result = TrialResult(trial, events.forks if number == 0 else [], account)
+    result = TrialResult(trial, events.forks if number == 0 else [], snapshot)
     result.parts = parts_of([*events.sampled.values()], (fork.site for fork in events.forks))
     is_healthy_warm_up = number == 0 and ending.outcome in ("ok", "hang")
     result.ran = what_ran(
         job, handle.label, environment, command, folder, events, scrub, is_healthy_warm_up=is_healthy_warm_up
     )
     return result
+
+
+def _snapshot_of_hang(
+    process: ContainedProcess,
+    events: Events,
+    ending: Ending,
+    audit: list[Fork],
+    scratch: Path,
+    scrub: Callable[[str], str],
+) -> Snapshot:
+    """Call this at the deadline, before anything is killed. Nothing here can change the trial's outcome."""
+    recorded = events.snapshot(next(iter(ending.tests), None))
+    recorded.audit, recorded.output, recorded.silence = audit[:20], process.output(), process.silence()
+    if ending.step:
+        recorded.step, recorded.step_pid = ending.step.name, ending.step.pid
+    options = SnapshotOptions(
+        skip_root=True, dump_file=scratch / STACKS_FILE, sockets=process.sockets, scrub=scrub, probe_gap=events.gap()
+    )
+    try:
+        with _SNAPSHOTS_AT_ONCE:
+            return take_snapshot(None if "exit" in process.news else process.news["root"], options, recorded, chain_of)
+    except Exception as error:
+        return unreadable(error)
 
 
 def _follow_files(context: TrialContext, job: Job, events: Events) -> None:
@@ -154,36 +178,3 @@ def _discard_if_machine_failed(ending: Ending, kills_before: int, scratch: Path)
         raise Discarded("the machine ran out of memory, and the kernel killed a process", outcome=ending.outcome)
     if disk_is_full(scratch):
         raise Discarded("the disk that holds the temp folder is full", outcome=ending.outcome)
-
-
-def _record(job: Job, number: int, ending: Ending, process: ContainedProcess, events: Events) -> Trial:
-    return Trial(
-        cell=job.cell.id,
-        number=number,
-        round=number,
-        outcome=ending.outcome,
-        seconds=round(ending.seconds, 6),
-        alone=not ending.stalled,
-        exit=None if ending.outcome == "hang" else process.news.get("exit") or None,
-        steps=events.steps,
-        facts=({FORKS: events.fork_count} if events.hooked else {}) | events.stored_facts(),
-        methods=tuple(sorted(events.methods)),
-        leftovers=tuple(process.news.get("leftovers", ())),
-        step=ending.step.name if ending.step else None,
-        unfinished=tuple(sorted({step.name for step in events.open.values() if ending.outcome == "ok"})[:20]),
-        limit=ending.limit,
-        applied=events.applied,
-        seed=None if job.cell.shake is None else shake_seed(job.cell.shake, number),
-    )
-
-
-def _record_tests(trial: Trial, tests: Tests, hung: list[OpenTest], scrub: Callable[[Any], Any]) -> None:
-    if trial.outcome == "ok" and not tests.failed:
-        return  # all of them passed, which needs no list
-
-    def stored(id: str) -> str:
-        return str(scrub(id))[:_LONGEST_TEST_ID]
-
-    trial.hung_tests = tuple(dict.fromkeys(stored(test.id) for test in hung))
-    trial.failed_tests = tuple(map(stored, tests.failed))
-    trial.passed_tests = " ".join(dict.fromkeys(test_digest(stored(id)) for id in tests.passed))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from forkwatch.model.evidence import Account, Fork
+from forkwatch.model.evidence import Fork, Snapshot
 from forkwatch.model.profiles import Part
 from forkwatch.model.records import DiscardCause, Outcome, Trial
 from forkwatch.privacy.scrubber import Scrubber
@@ -59,7 +59,7 @@ class TrialHandle:
 class TrialResult:
     trial: Trial
     forks: list[Fork]
-    account: Account | None = None
+    snapshot: Snapshot | None = None  # of a trial that was not ok
     unhealthy: list[int] = field(default_factory=list)  # the GPUs that failed their check after the trial
     parts: list[Part] = field(default_factory=list)  # of a profiled trial
     ran: Ran = field(default_factory=Ran)

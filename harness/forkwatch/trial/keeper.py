@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 
 import psutil
 
-from forkwatch.evidence.channels import open_socket_directory
+from forkwatch.reading.channels import open_socket_directory
 from forkwatch.trial import kernel
 
 # multiprocessing's helpers end by themselves once the main process has gone; they get this long to do so.

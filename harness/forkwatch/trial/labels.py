@@ -151,7 +151,7 @@ def what_ran(
     events.imports = [each for each in events.imports if each.module in label.modules]
     files = {label.modules[each.module]: shown(each.file) for each in reversed(events.imports)}
     ran = Ran({name: files.get(name, "") for name in sorted(label.varied)}, [*map(shown, events.interpreters)])
-    ran.notes += [_NO_PROBE] if events.unprobed and not environment.site else []
+    ran.notes += [_NO_PROBE] if events.unprobed else []
     is_other = _identity(environment.executable) not in map(_identity, events.interpreters)
     other = next(iter(events.interpreters), None) if is_other else None
     if copy := _other_copy(label, environment, events):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from forkwatch.evidence import procfs
+from forkwatch.reading import procfs
 from forkwatch_probe._events import DUMP_SIGNAL
 from forkwatch_probe._pythonpath import with_probe
 

@@ -70,6 +70,19 @@ class ContainedProcess:
         for line in lines:
             self.news.update(json.loads(line))
 
+    def output(self) -> str:
+        """Returns the end of the output. A line that was cut is dropped, as half a secret would not be recognised."""
+        text = self.tail.decode(errors="replace")
+        return text if self.printed == len(self.tail) else text.partition("\n")[2]
+
+    def silence(self) -> float | None:
+        """Returns the share of its life that has passed since its last output, unless all of that came in one burst."""
+        if self.printed_between is None:
+            return None
+        (first, last), now = self.printed_between, time.monotonic()
+        lifetime = now - self.news["started"]
+        return round((now - last) / lifetime, 2) if last - first > lifetime / 5 else None
+
     def stop(self) -> None:
         """Kills whatever still runs, and waits until it is gone."""
         if "exit" not in self.news and "ended" not in self.news:

@@ -16,8 +16,8 @@ class Limits(NamedTuple):
     test_timeout: float | None = None
 
 
-class Occasion(NamedTuple):
-    """Why a job is looked at. `name` is "timeout", "silence", "test-timeout" or "sigterm"."""
+class Trigger(NamedTuple):
+    """Why a snapshot is taken. `name` is "timeout", "silence", "test-timeout" or "sigterm"."""
 
     name: str
     text: str
@@ -40,20 +40,20 @@ class Deadlines:
             self._pauses.append((self._ticked, now))
         self._ticked = now
 
-    def occasion(self, name: str, text: str) -> Occasion:
-        """Returns an occasion that concerns the whole job. The test that has run longest is the one to look at."""
-        return Occasion(name, text, next(iter(self._running_tests()), None))
+    def trigger(self, name: str, text: str) -> Trigger:
+        """Returns a trigger that concerns the whole job. The test that has run longest is the one to look at."""
+        return Trigger(name, text, next(iter(self._running_tests()), None))
 
-    def missed(self) -> Occasion | None:
+    def missed(self) -> Trigger | None:
         self.tick()
         limits = self._limits
         for test in self._running_tests():
             if self._has_passed(f"test in {test.pid}", test.began, limits.test_timeout):
-                return Occasion("test-timeout", f"a test has not ended after {limits.test_timeout:g} s", test)
+                return Trigger("test-timeout", f"a test has not ended after {limits.test_timeout:g} s", test)
         if self._has_passed("timeout", self._began, limits.timeout):
-            return self.occasion("timeout", f"the job has not ended after {limits.timeout:g} s")
+            return self.trigger("timeout", f"the job has not ended after {limits.timeout:g} s")
         if self._silence and self._has_passed("silence", self._silence.last_output(), limits.silence):
-            return self.occasion("silence", f"the job has printed nothing for {limits.silence:g} s")
+            return self.trigger("silence", f"the job has printed nothing for {limits.silence:g} s")
         return None
 
     def _has_passed(self, key: str, began: float, limit: float | None) -> bool:

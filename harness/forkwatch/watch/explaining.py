@@ -1,4 +1,4 @@
-"""Puts the account of a watched job into words, with the command that would measure how often it hangs."""
+"""Puts the report of a watched job into words, with the command that would measure how often it hangs."""
 
 import math
 import os
@@ -7,64 +7,105 @@ from collections.abc import Callable
 
 import msgspec
 
-from forkwatch.evidence.collectives import unseen_ranks
-from forkwatch.evidence.tree import Tree
+from forkwatch.diagnosis.chain import chain_of
+from forkwatch.diagnosis.ranks import unseen_ranks
 from forkwatch.findings.commands import again
-from forkwatch.model.evidence import Account
+from forkwatch.model.evidence import FaultReport, Snapshot
 from forkwatch.model.records import Cell
 from forkwatch.privacy.records import without_secrets
 from forkwatch.privacy.scrubber import Scrubber
 from forkwatch.privacy.secrets import secrets_in
-from forkwatch.report.accounts import as_document, as_markdown, as_text
+from forkwatch.reading.processes import SnapshotOptions
+from forkwatch.reading.snapshots import take_snapshot
+from forkwatch.report.explanations.documents import as_document, as_markdown, as_text, signs_of_progress
+from forkwatch.report.explanations.reports import explain_hang
 from forkwatch.report.markdown import fenced
 from forkwatch.report.phrases import visible
+from forkwatch.snapshot.tree import Tree
 from forkwatch.trial.tests import OpenTest
-from forkwatch.watch.deadlines import Occasion
-from forkwatch.watch.examination import examine
-from forkwatch.watch.looks import Explanation, no_evidence
+from forkwatch.watch.deadlines import Trigger
 from forkwatch.watch.request import Watched
+from forkwatch.watch.snapshots import Explanation, no_evidence
 
 _MOST_TESTS = 4
 _START_UP = 5  # seconds that a test's command allows for starting pytest, beyond what that took here
 
 
-def explain(watched: Watched, occasion: Occasion, until: float, *, gently: bool) -> Explanation:
+def explain(watched: Watched, trigger: Trigger, until: float, *, gently: bool) -> Explanation:
     scrubber = Scrubber(os.environ, secrets_in(watched.request.command))
     scrub = scrubber.output
     running = watched.journal.running_tests() if watched.journal else []
-    notes = [scrub(note) for note in _notes_on_tests(occasion, running)]
+    notes = [scrub(note) for note in _notes_on_tests(trigger, running)]
     seconds = time.monotonic() - watched.job.began
-    account, progress = examine(watched, occasion.test, until, scrub, gently=gently)
-    if not account.snapshot.processes:
+    report, progress = _confirmed_report(watched, trigger.test, until, scrub, gently=gently)
+    if not report.snapshot.processes:
         return no_evidence("the job ended before it could be read")
-    test = occasion.test if _can_run_alone(occasion, running, account) else None
-    command, has_other_nodes = _rate_command(watched, seconds, test, scrub), bool(unseen_ranks(Tree(account.snapshot)))
+    test = trigger.test if _can_run_alone(trigger, running, report) else None
+    command, has_other_nodes = _rate_command(watched, seconds, test, scrub), bool(unseen_ranks(Tree(report.snapshot)))
     caveat = "with a --timeout of several times a healthy run"
     if test or has_other_nodes:
         caveat = "if it passes alone, give the whole suite" if test else "change it to start every rank on one machine"
     lead = f"To measure how often it hangs ({caveat}):"
-    if occasion.name == "silence" and _may_hold_output(account):
+    if trigger.name == "silence" and _may_hold_output(report):
         notes.append("It may be healthy, with its output held in a buffer. To rule that out, set PYTHONUNBUFFERED=1.")
-    account.explanation = "\n".join([account.explanation, *notes])
-    account = without_secrets(scrubber, account)  # it gets pasted into trackers
-    document = as_document(account, progress, watched.job.pid) | {"occasion": occasion.name, "again": command}
+    report.explanation = "\n".join([report.explanation, *notes])
+    report = without_secrets(scrubber, report)  # it gets pasted into trackers
+    document = as_document(report, progress, watched.job.pid) | {"occasion": trigger.name, "again": command}
     return Explanation(
-        text=f"{as_text(account, progress, stacks=False)}\n{lead}\n  {visible(command)}\n",
-        markdown=f"{as_markdown(account, progress)}\n{lead}\n\n{fenced(command)}\n",
+        text=f"{as_text(report, progress, stacks=False)}\n{lead}\n  {visible(command)}\n",
+        markdown=f"{as_markdown(report, progress)}\n{lead}\n\n{fenced(command)}\n",
         json=msgspec.json.format(msgspec.json.encode(document), indent=1).decode() + "\n",
         has_other_nodes=has_other_nodes,
     )
 
 
-def _may_hold_output(account: Account) -> bool:
-    is_python = any(process.python for process in account.snapshot.processes)
-    return is_python and not account.diagnosis and not os.environ.get("PYTHONUNBUFFERED")
+def _confirmed_report(
+    watched: Watched, test: OpenTest | None, until: float, scrub: Callable[[str], str], *, gently: bool
+) -> tuple[FaultReport, str | None]:
+    """Returns the report, and any signs of progress. `gently` neither pauses nor signals a process.
+
+    A healthy job can pass through a state that fits a rule, so a cause must be found twice if there is time to.
+    """
+    began = time.monotonic()
+    report = explain_hang(_snapshot(watched, test, until, scrub, gently))
+    if report.diagnosis and 2 * time.monotonic() - began < until:
+        again = explain_hang(_snapshot(watched, test, until, scrub, gently))
+        is_as_complete = set(again.snapshot.missing) <= set(report.snapshot.missing)
+        living = {process.pid for process in again.snapshot.processes if process.state != "Z"}
+        has_lost_one = any(link.pid not in living and link.wait != "dead" for link in report.chain)
+        if again.signature != report.signature and (is_as_complete or has_lost_one):
+            return explain_hang(report.snapshot, use_rules=False), "a moment later it was somewhere else"
+    return report, signs_of_progress(report)
 
 
-def _notes_on_tests(occasion: Occasion, running: list[OpenTest]) -> list[str]:
+def _snapshot(
+    watched: Watched, test: OpenTest | None, until: float, scrub: Callable[[str], str], gently: bool
+) -> Snapshot:
+    journal = watched.journal
+    # xdist's other workers are busy with other tests, which have no part in this one.
+    root = test.pid if test and test.session.worker else watched.watcher
+    options = SnapshotOptions(
+        seconds=max(1.0, until - time.monotonic()),
+        skip_root=root == watched.watcher,
+        native=not gently,
+        dump_file=journal.stacks_file if journal and not gently else None,
+        helpers=(*watched.job.helpers, os.getpid()),
+        scrub=scrub,
+        audits_every_fork=True,
+        probe_gap=journal.gap() if journal else "the record of forks and dead workers, as the probe is off",
+    )
+    return take_snapshot(root, options, journal.snapshot(test) if journal else Snapshot(), chain_of)
+
+
+def _may_hold_output(report: FaultReport) -> bool:
+    is_python = any(process.python for process in report.snapshot.processes)
+    return is_python and not report.diagnosis and not os.environ.get("PYTHONUNBUFFERED")
+
+
+def _notes_on_tests(trigger: Trigger, running: list[OpenTest]) -> list[str]:
     """Returns for how long each test has run. At the deadline of a whole job, a healthy test may be running too."""
-    tests = [test for test in running if occasion.name != "test-timeout" or test != occasion.test]
-    lead = "Also running" if occasion.name == "test-timeout" else "Running"
+    tests = [test for test in running if trigger.name != "test-timeout" or test != trigger.test]
+    lead = "Also running" if trigger.name == "test-timeout" else "Running"
     return [f"{lead}, for {time.monotonic() - test.began:.1f} s: {test.id}" for test in tests[:_MOST_TESTS]]
 
 
@@ -73,14 +114,14 @@ def _nearby(path: str) -> str:
     return path if relative.startswith("..") else relative
 
 
-def _can_run_alone(occasion: Occasion, running: list[OpenTest], account: Account) -> bool:
+def _can_run_alone(trigger: Trigger, running: list[OpenTest], report: FaultReport) -> bool:
     """Returns whether a test's hang may show without the rest of the command.
 
     Ranks that each run pytest need their launcher, and a teardown may be that of an earlier test's fixture.
     """
-    if occasion.name != "test-timeout" or not occasion.test or not (occasion.test.session.worker or len(running) == 1):
+    if trigger.name != "test-timeout" or not trigger.test or not (trigger.test.session.worker or len(running) == 1):
         return False
-    frames = (frame for process in account.snapshot.processes for thread in process.threads for frame in thread.frames)
+    frames = (frame for process in report.snapshot.processes for thread in process.threads for frame in thread.frames)
     return not any(frame.function == "pytest_runtest_teardown" for frame in frames)
 
 

@@ -11,8 +11,8 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
-from forkwatch.evidence import procfs
 from forkwatch.model.errors import ForkwatchError
+from forkwatch.reading import procfs
 from forkwatch.watch.signals import Audience
 
 _GRACE = 2.0

@@ -6,8 +6,8 @@ import time
 from collections import deque
 from typing import Any, NamedTuple
 
-from forkwatch.evidence import procfs
 from forkwatch.model.evidence import Exit, Snapshot
+from forkwatch.reading import procfs
 from forkwatch.trial.events import Events
 from forkwatch.trial.kernel import free_start_of_file
 from forkwatch.trial.tests import OpenTest
@@ -74,7 +74,8 @@ class Journal(Events):
         # An error that repeats is a sign of workers that keep dying, but not if the last of them died long ago.
         texts = [each.text for each in errors if now - each.at < _RECENT] or [each.text for each in errors[-1:]]
         exits = sorted([*self._deaths, *self._clean_exits], key=lambda each: each[0])
-        snapshot = Snapshot(forks=self.forks, audit=self.forks, groups=self.groups, output="".join(texts))
+        snapshot = super().snapshot(test)
+        snapshot.audit, snapshot.output = self.forks, "".join(texts)
         snapshot.exits = [exit for at, exit in exits if at >= since]
         if self.has_gaps:
             snapshot.missing.append("some of the probe's records, which it could not write to the temp folder")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from forkwatch.watch.deadlines import Limits
 from forkwatch.watch.job import Job
-from forkwatch.watch.telling import Files
+from forkwatch.watch.output import Files
 
 if TYPE_CHECKING:
     from forkwatch.watch.journal import Journal

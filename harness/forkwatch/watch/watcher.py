@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 from forkwatch.trial.kernel import adopt_orphans
 from forkwatch.trial.tests import OpenTest
 from forkwatch.watch.breakout import break_out, end_process_tree
-from forkwatch.watch.deadlines import Deadlines, Occasion
+from forkwatch.watch.deadlines import Deadlines, Trigger
 from forkwatch.watch.job import Job, callers_environment
-from forkwatch.watch.looks import Explanation, Look, no_evidence
+from forkwatch.watch.output import say
 from forkwatch.watch.probe_files import ProbeFiles
+from forkwatch.watch.readahead import ReadAhead
 from forkwatch.watch.request import Request, Watched
 from forkwatch.watch.signals import PASSED_ON, STOPPING, Audience, Witnesses, is_about_us, stop_as_by
 from forkwatch.watch.silence import Silence
-from forkwatch.watch.standby import Standby
-from forkwatch.watch.telling import say
+from forkwatch.watch.snapshots import Explanation, SnapshotTask, no_evidence
 
 if TYPE_CHECKING:
     from forkwatch.watch.journal import Journal
@@ -97,7 +97,7 @@ class Watcher:
         if self._silence:
             self._silence.hand_over()
         self._deadlines = Deadlines(limits, self._job.began, self._running_tests, self._silence)
-        self._standby = Standby(self._job, self._look_ahead)
+        self._read_ahead = ReadAhead(self._job, self._read_ahead_now)
 
     def _follow(self) -> int:
         job, missed = self._job, None
@@ -109,7 +109,7 @@ class Watcher:
                 missed = self._check_deadlines() if job.exit is None else None
             with self._or_go_on("the job cannot be read ahead of a SIGTERM"):
                 if job.exit is None and not missed:
-                    self._standby.keep_up(self._running_tests()[:1])
+                    self._read_ahead.keep_up(self._running_tests()[:1])
         with self._or_go_on("a signal could not be passed on"):
             self._explain_if_sigterm_ended_it()
         is_late = missed or (self._journal and self._journal.broken)
@@ -160,41 +160,41 @@ class Watcher:
             job.pass_on(info.si_signo, audience)
 
     def _explain_sigterm(self, audience: Audience) -> None:
-        job, earlier = self._job, self._standby.latest()
-        self._standby.stop()
+        job, earlier = self._job, self._read_ahead.latest()
+        self._read_ahead.stop()
         self._read_journal()
         job.reap()
         if job.exit is None and not job.has_received(audience):
-            self._tell(_SIGTERM, self._look_now(self._at_sigterm(), _FOR_EVIDENCE_AT_SIGTERM))
+            self._report(_SIGTERM, self._explain_now(self._at_sigterm(), _FOR_EVIDENCE_AT_SIGTERM))
         elif earlier:
-            self._tell(f"{_SIGTERM}, and has reached the job too. This is the job {earlier[0]:.0f} s ago", earlier[1])
+            self._report(f"{_SIGTERM}, and has reached the job too. This is the job {earlier[0]:.0f} s ago", earlier[1])
         elif job.exit is None:
             heading = f"{_SIGTERM}, and has reached the job too, which may be shutting down by now"
-            self._tell(heading, self._look_now(self._at_sigterm(), _FOR_EVIDENCE_AT_SIGTERM, gently=True))
+            self._report(heading, self._explain_now(self._at_sigterm(), _FOR_EVIDENCE_AT_SIGTERM, gently=True))
         else:
-            self._tell(_SIGTERM, no_evidence(_TOO_LATE))
+            self._report(_SIGTERM, no_evidence(_TOO_LATE))
 
-    def _at_sigterm(self) -> Occasion:
-        return self._deadlines.occasion("sigterm", _SIGTERM)
+    def _at_sigterm(self) -> Trigger:
+        return self._deadlines.trigger("sigterm", _SIGTERM)
 
-    def _look_ahead(self) -> Look:
-        return self._look(self._at_sigterm(), _FOR_EVIDENCE, gently=True)
+    def _read_ahead_now(self) -> SnapshotTask:
+        return self._start_task(self._at_sigterm(), _FOR_EVIDENCE, gently=True)
 
-    def _check_deadlines(self) -> Occasion | None:
+    def _check_deadlines(self) -> Trigger | None:
         """Explains a deadline that has passed, and returns it if the job is to be ended."""
         self._read_journal()
         self._end_pytests_that_cannot_exit()
-        if (occasion := self._deadlines.missed()) is None:
+        if (trigger := self._deadlines.missed()) is None:
             return None
-        test = occasion.test if occasion.name == "test-timeout" else None
+        test = trigger.test if trigger.name == "test-timeout" else None
         outcome = "The job carries on" if self._request.keep_going else "It fails" if test else "The job will be ended"
-        with self._or_go_on(f"{occasion.text}, and the evidence cannot be read"):
-            self._standby.stop()
-            explanation = self._look_now(occasion, _FOR_EVIDENCE)
-            self._tell(f"{occasion.text} (--{occasion.name}). {outcome}", explanation)
+        with self._or_go_on(f"{trigger.text}, and the evidence cannot be read"):
+            self._read_ahead.stop()
+            explanation = self._explain_now(trigger, _FOR_EVIDENCE)
+            self._report(f"{trigger.text} (--{trigger.name}). {outcome}", explanation)
             if explanation.has_other_nodes and not self._request.keep_going:
                 self._wait_for_other_nodes()
-        return None if self._request.keep_going or (test and self._break_out(test)) else occasion
+        return None if self._request.keep_going or (test and self._break_out(test)) else trigger
 
     def _break_out(self, test: OpenTest) -> bool:
         def wait() -> None:
@@ -244,28 +244,28 @@ class Watcher:
         if self._journal and self._journal.has_gaps and self._request.limits.test_timeout:
             self._warn("the probe could not write to the temp folder, so some tests have no deadline. It may be full")
 
-    def _look(self, occasion: Occasion, seconds: float, *, gently: bool = False) -> Look:
+    def _start_task(self, trigger: Trigger, seconds: float, *, gently: bool = False) -> SnapshotTask:
         until = time.monotonic() + seconds
 
         def explain() -> Explanation:
             from forkwatch.watch.explaining import explain  # only the helper pays for importing the rules
 
             watched = Watched(self._request, self._job, self._journal, self._pid)
-            return explain(watched, occasion, until, gently=gently)
+            return explain(watched, trigger, until, gently=gently)
 
-        return Look(self._job, explain, seconds + _OVERRUN)
+        return SnapshotTask(self._job, explain, seconds + _OVERRUN)
 
-    def _look_now(self, occasion: Occasion, seconds: float, *, gently: bool = False) -> Explanation:
-        return self._look(occasion, seconds, gently=gently).wait(self._deadlines.tick)
+    def _explain_now(self, trigger: Trigger, seconds: float, *, gently: bool = False) -> Explanation:
+        return self._start_task(trigger, seconds, gently=gently).wait(self._deadlines.tick)
 
-    def _tell(self, heading: str, explanation: Explanation) -> None:
+    def _report(self, heading: str, explanation: Explanation) -> None:
         problems = self._request.files.write(heading, explanation)
         self._say(f"\nforkwatch: {heading}.\n\n{explanation.text}")
         for problem in problems:
             self._warn(problem)
 
     def _finish(self) -> None:
-        self._standby.stop()
+        self._read_ahead.stop()
         for pid in self._witnesses.pids if self._witnesses else ():
             if pid in self._job.helpers:
                 os.kill(pid, signal.SIGKILL)

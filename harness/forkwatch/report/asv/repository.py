@@ -2,12 +2,11 @@
 
 import contextlib
 import datetime
-import os
 from pathlib import Path
 from typing import NamedTuple
 
+from forkwatch.programs.git import run_git
 from forkwatch.report.asv.series import Series
-from forkwatch.store.git import run_git
 
 # asv lists only regressions that last to the end of a branch, so a second branch ends at the latest one. A rise in a
 # rate comes first, or any later slowdown would take a hang that has since been mended off the list.
@@ -17,12 +16,6 @@ BRANCHES = ("main", "latest-regression")
 class Commit(NamedTuple):
     hash: str
     time: int
-
-
-def _git(repository: Path, *arguments: str, script: str = "") -> str:
-    # Inside a git hook, GIT_DIR would aim all this at the user's own repository.
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    return run_git("-C", str(repository), *arguments, variables=variables, seconds=60, script=script).decode()
 
 
 def _noon(day: str) -> int | None:
@@ -45,7 +38,7 @@ def _times(series: Series) -> dict[str, int]:
 
 def write_repository(repository: Path, series: Series | None) -> dict[str, Commit]:
     repository.mkdir()
-    _git(repository, "init", "--quiet", "--template=", f"--initial-branch={BRANCHES[0]}")
+    run_git(repository, "init", "--quiet", "--template=", f"--initial-branch={BRANCHES[0]}")
     times, script = _times(series) if series else {"empty": 0}, ""
     for number, (version, time) in enumerate(times.items(), 1):
         script += f"commit refs/heads/{BRANCHES[0]}\nmark :{number}\n"
@@ -53,6 +46,6 @@ def write_repository(repository: Path, series: Series | None) -> dict[str, Commi
         script += f"reset refs/tags/{version}\nfrom :{number}\n\n"
     regressions = (series.rate_regressions or series.regressions) if series else ()
     latest = max((number for number, version in enumerate(times, 1) if version in regressions), default=len(times))
-    _git(repository, "fast-import", "--quiet", script=f"{script}reset refs/heads/{BRANCHES[1]}\nfrom :{latest}\n\n")
-    hashes = _git(repository, "rev-list", "--reverse", f"refs/heads/{BRANCHES[0]}").split()
+    run_git(repository, "fast-import", "--quiet", script=f"{script}reset refs/heads/{BRANCHES[1]}\nfrom :{latest}\n\n")
+    hashes = run_git(repository, "rev-list", "--reverse", f"refs/heads/{BRANCHES[0]}").decode().split()
     return {version: Commit(hash, time) for (version, time), hash in zip(times.items(), hashes, strict=True)}

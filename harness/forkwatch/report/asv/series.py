@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from forkwatch.findings.pooling import pooled
 from forkwatch.model.axes import LOCK, REMEDY, TONIGHT
-from forkwatch.model.cases import case_name, pinned_versions
+from forkwatch.model.configurations import case_name, pinned_versions
+from forkwatch.model.history import Entry
 from forkwatch.model.metrics import RATES
 from forkwatch.model.records import Machine
 from forkwatch.model.summary import CellResult
 from forkwatch.model.versions import python_minor, version_order
-from forkwatch.report.pooling import pooled
-from forkwatch.store.history import Entry
 
 NIGHT = "night"
 _SAFE = re.compile(r"[A-Za-z0-9]+(?:[._+!-][A-Za-z0-9]+)*")
@@ -51,9 +51,8 @@ def _points(entry: Entry, cell: CellResult) -> Iterator[tuple[str, Point]]:
             axis,
             Point(versions[axis], tuple(sorted(item for item in shown.items() if item[0] != axis)), case_name(cell)),
         )
-    if entry.header.kind == "nightly" and cell.at.get(LOCK) == TONIGHT:
-        night = entry.header.as_of or entry.header.started[:10]
-        yield NIGHT, Point(night, (("block", cell.block), ("python", shown["python"])), case_name(cell))
+    if entry.header.policy.keeps_baselines and cell.at.get(LOCK) == TONIGHT:
+        yield NIGHT, Point(entry.header.day, (("block", cell.block), ("python", shown["python"])), case_name(cell))
 
 
 def _comparable(axis: str, sightings: dict[Point, list[CellResult]]) -> dict[Point, CellResult]:

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from forkwatch.model.cases import benchmark_case
+from forkwatch.model.configurations import benchmark_case
 from forkwatch.model.metrics import BENCHMARKS, FAILURE_RATE, HANG_RATE, Benchmark, Metric, step_benchmark
 from forkwatch.model.summary import CellResult
 from forkwatch.plan.scenarios import built_in_names

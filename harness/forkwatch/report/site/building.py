@@ -7,12 +7,14 @@ from pathlib import Path
 
 from forkwatch.findings.summary import summary_of
 from forkwatch.model.errors import BadInput, ForkwatchError
+from forkwatch.model.history import History
 from forkwatch.model.planning import Block
 from forkwatch.report.asv.publishing import publish_sites
 from forkwatch.report.asv.series import choose_series
 from forkwatch.report.formats import as_markdown
 from forkwatch.report.site.pages import write_pages
-from forkwatch.store.history import History, read_history
+from forkwatch.report.view import RunView
+from forkwatch.store.history import read_history
 from forkwatch.store.machine import this_machine
 
 _MARK = ".forkwatch-site"
@@ -36,7 +38,7 @@ def build_site(
                 (draft / mark).touch()
             axes, problem = _asv_sites(history, draft, asv_scripts)
             write_pages(history, blocks, draft, axes, problem)
-            newest = as_markdown(history.entries[-1].summary) if history.entries else "No results yet.\n"
+            newest = as_markdown(RunView(history.entries[-1].summary)) if history.entries else "No results yet.\n"
             (draft / "summary.md").write_text(newest, encoding="utf-8")
             if site.exists():
                 shutil.move(site, Path(folder, "old"))

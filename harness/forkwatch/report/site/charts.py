@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from forkwatch.findings.tracking import TrackedFinding
 from forkwatch.model.axes import shortened
 from forkwatch.model.metrics import HANG_RATE, TOTAL, Metric
 from forkwatch.model.summary import CellResult, Finding
@@ -10,7 +11,7 @@ from forkwatch.model.versions import version_order
 from forkwatch.model.words import plural
 from forkwatch.report import phrases
 from forkwatch.report.site.lines import Lines, has_value, label, lines_by_axis, point, split_names
-from forkwatch.report.site.state import MachineState, Place, Tracked
+from forkwatch.report.site.machines import MachinePages, Place
 
 _NIGHT = "night"
 _MOST_LINES, _MOST_VALUES, _MOST_STEPS = 8, 400, 3
@@ -76,7 +77,7 @@ def _charts(along: str, lines: Lines, marks: Marks, measured: int) -> Iterator[d
 
 
 def scenario_charts(
-    state: MachineState, scenario: str, places: list[Place], findings: list[Tracked]
+    state: MachinePages, scenario: str, places: list[Place], findings: list[TrackedFinding]
 ) -> dict[str, list[dict[str, Any]]]:
     """Returns the charts of each axis. The axis with the longest line comes first."""
     cells = [place.cell for place in places if place.cell.status == "measured" and place.cell.trials]
@@ -90,7 +91,7 @@ def scenario_charts(
         if name == scenario
     }
     if nights:
-        nightly = [each for each in findings if each.entry.header.kind == "nightly" and not each.finding.control]
+        nightly = [each for each in findings if each.entry.header.policy.keeps_baselines and not each.finding.control]
         marks = [(each.first_seen, each.finding) for each in nightly]
         charts = {_NIGHT: [*_charts(_NIGHT, nights, marks, sum(map(len, nights.values())))], **charts}
     return {axis: found for axis, found in charts.items() if found}

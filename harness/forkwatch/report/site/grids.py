@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from forkwatch.findings.tracking import TrackedFinding
 from forkwatch.model.axes import START_METHODS, shortened
-from forkwatch.model.cases import NEVER_RAN, NO_CHILD, case_settings, method_used, versions_of
+from forkwatch.model.configurations import NEVER_RAN, NO_CHILD, case_settings, method_used, versions_of
 from forkwatch.model.metrics import FORKED_CHILD, POISONS_FORK, TOTAL, Metric
 from forkwatch.model.summary import CellResult
 from forkwatch.model.versions import python_minor, version_order
 from forkwatch.report import phrases
-from forkwatch.report.site.state import Place, Tracked
+from forkwatch.report.site.machines import Place
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_STACKS = 300, 16, 6
 _STRIP = 28
@@ -265,7 +266,7 @@ def cost(cell: CellResult) -> Square:
     return square._replace(detail=f"{step}, {square.detail}")
 
 
-def case_of(tracked: Tracked) -> str:
+def case_of(tracked: TrackedFinding) -> str:
     """Returns a finding's scenario, with the settings that both of its arms share."""
     first, second = (case_settings(tracked.entry.summary.cell(id)) for id in tracked.finding.cells)
     return ", ".join([tracked.finding.scenario, *(word for word in second if word and word in first)])

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from forkwatch.model.axes import shortened
-from forkwatch.model.cases import NO_CHILD, case_settings, method_used, versions_of
+from forkwatch.model.configurations import NO_CHILD, case_settings, method_used, versions_of
 from forkwatch.model.metrics import HANG_RATE, Metric
 from forkwatch.model.summary import CellResult
 from forkwatch.model.words import plural

@@ -11,22 +11,26 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from forkwatch.evidence.tree import Tree
 from forkwatch.findings.commands import again
+from forkwatch.findings.standing import standing_of
+from forkwatch.findings.tracking import TrackedFinding
 from forkwatch.model.axes import axis_value
-from forkwatch.model.cases import versions_of
-from forkwatch.model.evidence import Account
+from forkwatch.model.configurations import versions_of
+from forkwatch.model.evidence import FaultReport
+from forkwatch.model.history import Entry, History
 from forkwatch.model.planning import Block
 from forkwatch.model.records import Cell
 from forkwatch.model.words import plural
-from forkwatch.report import accounts, phrases
+from forkwatch.report import phrases
+from forkwatch.report.explanations import documents
 from forkwatch.report.site import grids
 from forkwatch.report.site.banner import STALE_DAYS, banner_of
 from forkwatch.report.site.charts import scenario_charts
-from forkwatch.report.site.state import MachineState, Seen, Tracked, machine_states, page_id
+from forkwatch.report.site.machines import MachinePages, Seen, finding_page, machine_pages, page_id
 from forkwatch.report.site.timelines import timelines
 from forkwatch.report.upstream import upstream_report
-from forkwatch.store.history import Entry, History
+from forkwatch.report.view import RunView, symptom_of
+from forkwatch.snapshot.tree import Tree
 
 _HERE = Path(__file__).parent
 _MOST_SIGHTINGS, _MOST_RUNS = 40, 1000
@@ -44,9 +48,11 @@ def _templates() -> jinja2.Environment:
     templates.globals.update(
         phrases=phrases,
         plural=plural,
-        accounts=accounts,
+        documents=documents,
         grids=grids,
         page_id=page_id,
+        finding_page=finding_page,
+        symptom_of=symptom_of,
         again=again,
         chain_tree=_chain_tree,
         stacks=_stacks,
@@ -57,10 +63,10 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
-def _chain_tree(account: Account) -> list[dict[str, Any]]:
+def _chain_tree(report: FaultReport) -> list[dict[str, Any]]:
     roots: list[dict[str, Any]] = []
-    levels, tree = [roots], Tree(account.snapshot)
-    for link in account.chain:
+    levels, tree = [roots], Tree(report.snapshot)
+    for link in report.chain:
         del levels[max(1, link.depth + 1) :]
         process = tree.processes.get(link.pid)
         site = tree.fork_site(process) if process and link.tid == link.pid and not link.cycle else None
@@ -104,9 +110,9 @@ class _Site:
         (self._folder / name).write_text(page, encoding="utf-8")
 
 
-def _write_scenarios(site: _Site, state: MachineState) -> None:
+def _write_scenarios(site: _Site, state: MachinePages) -> None:
     for scenario, places in state.by_scenario().items():
-        findings = [each for each in state.findings.values() if each.finding.scenario == scenario]
+        findings = [each for each in state.findings if each.finding.scenario == scenario]
         site.write(
             f"scenario-{page_id(state.machine.name, scenario)}.html",
             "scenario.html",
@@ -118,29 +124,31 @@ def _write_scenarios(site: _Site, state: MachineState) -> None:
         )
 
 
-def _write_runs(site: _Site, history: History, states: list[MachineState], linked: list[Entry]) -> None:
+def _write_runs(site: _Site, history: History, states: list[MachinePages], linked: list[Entry]) -> None:
     """Writes the list of runs, and a page for each run that is in it or in `linked`."""
     listed = history.entries[::-1][:_MOST_RUNS]
     site.write("runs.html", runs=listed)
-    findings: dict[str, list[Tracked]] = {}
-    for tracked in (tracked for state in states for tracked in state.findings.values()):
-        for entry, finding in tracked.reports:
-            own = replace(tracked, entry=entry, finding=finding, reports=[(entry, finding)])
+    findings: dict[str, list[TrackedFinding]] = {}
+    for tracked in (tracked for state in states for tracked in state.findings):
+        for entry, finding in tracked.sightings:
+            own = replace(tracked, entry=entry, finding=finding, sightings=[(entry, finding)])
             findings.setdefault(_run_page(entry), []).append(own)
     for page, entry in {_run_page(entry): entry for entry in (*listed, *linked)}.items():
-        site.write(page, "run.html", entry=entry, findings=findings.get(page, []))
+        site.write(page, "run.html", entry=entry, view=RunView(entry.summary), findings=findings.get(page, []))
 
 
 def write_pages(
     history: History, blocks: Sequence[Block], folder: Path, asv_axes: list[str], asv_problem: str | None
 ) -> None:
-    states, sightings = machine_states(history.entries, blocks), _sightings(history)
-    tracked = [each for state in states for each in state.findings.values()]
-    banner = banner_of(history, states, blocks)
+    standing = standing_of(history.entries, blocks)
+    states, sightings = machine_pages(history.entries, standing), _sightings(history)
+    tracked = [each for state in states for each in state.findings]
+    banner = banner_of(history, states, standing)
     pictures = {state.machine.name: timelines(state) for state in states}
     site = _Site(folder, states=states, history=history, sightings=sightings, banner=banner, pictures=pictures)
-    has_new = any(each.group == "new" for each in tracked)
-    site.write("index.html", has_new=has_new, asv_axes=asv_axes, asv_problem=asv_problem, stale_days=STALE_DAYS)
+    site.write(
+        "index.html", has_new=bool(standing.new), asv_axes=asv_axes, asv_problem=asv_problem, stale_days=STALE_DAYS
+    )
     site.write("fork-safety.html", "fork_safety.html")
     site.write("history.html")
     site.write("badge.svg")
@@ -151,8 +159,8 @@ def write_pages(
     for state in states:
         _write_scenarios(site, state)
     for each in tracked:
-        report = upstream_report(each.entry.summary, each.finding)
-        site.write(f"finding-{each.id}.html", "finding.html", tracked=each, report=report)
+        upstream = upstream_report(each.entry.summary, each.finding)
+        site.write(f"finding-{finding_page(each)}.html", "finding.html", tracked=each, upstream=upstream)
     for signature in sightings:
         site.write(f"signature-{signature}.html", "signature.html", signature=signature)
     shutil.copytree(_HERE / "static", folder / "static", copy_function=shutil.copyfile)

@@ -10,7 +10,7 @@ from forkwatch.model.versions import version_order
 from forkwatch.model.words import gpu_words
 from forkwatch.report import phrases
 from forkwatch.report.site.lines import Lines, has_value, label, lines_by_axis, point, split_names
-from forkwatch.report.site.state import MachineState
+from forkwatch.report.site.machines import MachinePages
 
 _FEWEST_RELEASES, _MOST_PANELS, _MOST_LINES = 4, 4, 8
 _TITLES = {(each.metric, scenario): each.title for each in (IMPORT, PROBE, INIT) for scenario in each.scenarios}
@@ -55,7 +55,7 @@ def _panels(axis: str, scenario: str, lines: Lines, days: dict[str, str]) -> Ite
         yield {"title": label(title), "shared": label(shared), "kind": kind, "lines": drawn}
 
 
-def timelines(state: MachineState) -> list[dict[str, Any]]:
+def timelines(state: MachinePages) -> list[dict[str, Any]]:
     """Returns a picture for each package with enough dated releases, the one with the most first."""
     days: dict[str, dict[str, str]] = {}
     for cell in (seen.cell for place in state.places.values() for seen in place.sightings):
@@ -70,7 +70,7 @@ def timelines(state: MachineState) -> list[dict[str, Any]]:
     return sorted(pictures, key=lambda picture: -int(picture["releases"]))
 
 
-def _picture(state: MachineState, axis: str, panels: list[dict[str, Any]]) -> dict[str, Any]:
+def _picture(state: MachinePages, axis: str, panels: list[dict[str, Any]]) -> dict[str, Any]:
     panels = sorted(panels, key=lambda panel: panel["kind"] == "rate")[:_MOST_PANELS]
     days = {each["version"]: each["x"] for panel in panels for line in panel["lines"] for each in line["points"]}
     years = " to ".join(dict.fromkeys(day[:4] for day in (min(days.values()), max(days.values()))))

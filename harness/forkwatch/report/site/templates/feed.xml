@@ -8,8 +8,8 @@
 {% for tracked in news %}
 <entry>
 <title>{{ tracked.finding.kind|capitalize }}: {{ phrases.headline(tracked.entry.summary, tracked.finding) }}</title>
-<id>urn:forkwatch:finding:{{ tracked.id }}</id>
-<link href="finding-{{ tracked.id }}.html"/>
+<id>urn:forkwatch:finding:{{ finding_page(tracked) }}</id>
+<link href="finding-{{ finding_page(tracked) }}.html"/>
 <updated>{{ tracked.gone or tracked.first_seen }}T00:00:00Z</updated>
 <content type="text">{{ phrases.details(tracked.entry.summary, tracked.finding)|join("\n") }}</content>
 </entry>

@@ -1,0 +1,48 @@
+"""Measures a script or a command from Python, in one call."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from forkwatch.findings.conclusion import concluded
+from forkwatch.model.durations import parse_duration
+from forkwatch.model.errors import unknown
+from forkwatch.model.kinds import RUN
+from forkwatch.model.summary import Summary
+from forkwatch.plan.blocks import KEYS, read_block
+from forkwatch.runner.measuring import measure_blocks
+from forkwatch.runner.session import Options
+
+_OPTIONS = [field.name for field in dataclasses.fields(Options)]
+_SETTINGS = [key.replace("-", "_") + "_" * (key == "with") for key in KEYS if key not in ("scenario", "command")]
+
+
+def measure(
+    target: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], *, strict: bool = False, **settings: Any
+) -> Summary:
+    """Does what `forkwatch run` does, and returns the summary. It prints nothing.
+
+    `target` is a script's path, a built-in scenario's name, or a command as a list of words. The settings are the keys
+    of a matrix block, with `with_` for `with`, and the fields of `Options`.
+    """
+    for name in settings.keys() - {*_SETTINGS, *_OPTIONS}:
+        raise unknown("setting", name, [*_SETTINGS, *_OPTIONS])
+    given = {name: value for name, value in settings.items() if value is not None}
+    options = {name: given.pop(name) for name in _OPTIONS if name in given}
+    options |= {
+        name: read(options[name]) for name, read in (("results", Path), ("budget", parse_duration)) if name in options
+    }
+    table = {"scenario" if isinstance(target, str | os.PathLike) else "command": target} | given
+    block = read_block(RUN.name, {key.rstrip("_"): _plain(value) for key, value in table.items()}, Path())
+    return concluded(measure_blocks(RUN.name, [block], Options(**options)), strict=strict)
+
+
+def _plain(value: object) -> object:
+    """Returns a value as a matrix file would hold it."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [*map(_plain, value)]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,0 +1,84 @@
+"""The input of a diagnosis rule."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import NamedTuple
+
+from forkwatch.diagnosis.chain import wait_chain
+from forkwatch.diagnosis.graph import Graph
+from forkwatch.diagnosis.waits.wait import Node, Wait
+from forkwatch.model.evidence import Frame, Link, Process, Snapshot, Thread
+from forkwatch.snapshot.roles import own_frames, stable_name, users_frames
+from forkwatch.snapshot.tracebacks import tracebacks
+from forkwatch.snapshot.tree import Tree
+
+
+class Waiter(NamedTuple):
+    link: Link
+    process: Process
+    thread: Thread
+    frames: list[Frame]
+
+    @property
+    def node(self) -> Node:
+        return self.link.pid, self.link.tid
+
+    @property
+    def place(self) -> str:
+        """Where it waits, for a signature: the user's function and the text of their line, if there is one."""
+        users = users_frames(self.frames)
+        return f"{stable_name(users[0] if users else self.link.frame)} {self.thread.line_digest}"
+
+
+class Case:
+    """A snapshot with its process tree, its wait graph, the chain through it, and the tracebacks in its output."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot, self.tree = snapshot, Tree(snapshot)
+        self.graph = Graph(self.tree)
+        self.chain = wait_chain(self.graph)
+        self.tracebacks = tracebacks(snapshot.output)
+
+    def waiters(self, *kinds: str) -> Iterator[Waiter]:
+        """Yields the threads on the wait chain, or only those whose wait is one of `kinds`.
+
+        Rules look only at these, because a thread that is stuck elsewhere in the tree did not cause this hang.
+        """
+        for link in self.chain:
+            if not link.cycle and (not kinds or link.wait in kinds):
+                process, thread = self.tree.processes[link.pid], self.graph.threads[link.pid, link.tid]
+                yield Waiter(link, process, thread, own_frames(process, thread))
+
+    def wait_at(self, link: Link) -> Wait:
+        """Returns the wait that a link was made from."""
+        return self.graph.waits[link.pid, link.tid]
+
+    def path_to(self, link: Link) -> list[Link]:
+        """Returns the links from a root of the chain down to this one."""
+        path: list[Link] = []
+        for each in self.chain:
+            path[each.depth :] = [each]
+            if each is link:
+                break
+        return path
+
+    def loop_at(self, link: Link) -> list[Link]:
+        """Returns the links from one that this link awaits down to itself. Unlike a cycle, they may rest on a guess."""
+        awaited, path = {each.node for each in self.wait_at(link).awaited}, self.path_to(link)
+        return next((path[n:] for n, above in reversed(list(enumerate(path))) if (above.pid, above.tid) in awaited), [])
+
+    def ends(self) -> list[Link]:
+        """Returns the links below which the chain shows nothing."""
+        pairs = zip_longest(self.chain, self.chain[1:])
+        return [link for link, below in pairs if not link.cycle and (not below or below.depth <= link.depth)]
+
+    def is_launcher(self, link: Link) -> bool:
+        """Returns whether a link has none of the user's code, and only waits for a program that it started."""
+        below = [each for each in self.chain if each.depth == link.depth + 1 and self.path_to(each)[-2] is link]
+        starts_program = below and all(each.pid != link.pid and not each.cycle for each in below)
+        is_above_user = any(each.user or each.ranks for each in self.chain if link in self.path_to(each)[:-1])
+        is_first = all(not each.user and not each.ranks for each in self.path_to(link))
+        is_forking = any(
+            self.tree.processes[each.pid].forked and self.tree.processes[each.pid].python for each in below
+        )
+        return bool(starts_program and is_above_user and is_first and not is_forking)

@@ -1,0 +1,142 @@
+"""Chooses the part of the wait graph that explains a hang: its true cycles and sinks, and the paths that lead there."""
+
+import re
+
+from forkwatch.diagnosis.graph import Graph
+from forkwatch.diagnosis.waits.wait import Node
+from forkwatch.model.evidence import Frame, Link, Snapshot, Thread
+from forkwatch.snapshot.roles import (
+    callers_frame,
+    informative_frame,
+    is_background,
+    own_frames,
+    stable_name,
+    users_frames,
+)
+from forkwatch.snapshot.tree import Tree
+
+_MOST_LINKS = 60
+_MOST_BRANCHES = 6
+_MOST_RANK_ROWS = 8
+_MOST_USER_FRAMES = 3
+_RUNTIME = re.compile(r"libc[.-]|libpthread|libstdc|libgcc|ld-|(lib)?python3")
+
+
+def wait_chain(graph: Graph) -> list[Link]:
+    """Returns the links depth first. Where ranks wait in collectives, each set of alike ranks is a root."""
+    walk = _Walk(graph)
+    if any(ranks.collective for ranks in graph.ranks):
+        rows = graph.ranks
+        if len(rows) > _MOST_RANK_ROWS:  # the odd ones out are the fewest
+            rows = rows[: _MOST_RANK_ROWS // 2] + rows[-_MOST_RANK_ROWS // 2 :]
+        for ranks in rows:
+            walk.follow([(ranks.process.pid, ranks.thread.tid)], [], ranks.numbers)
+    else:
+        for node in _starts(graph):
+            if not walk.includes(node):
+                walk.follow([node], [])
+        shown = {number for link in walk.links for number in link.ranks}
+        for ranks in graph.ranks[:_MOST_RANK_ROWS] if graph.tree.snapshot.step is None else ():
+            if not shown.issuperset(ranks.numbers) and not walk.includes(node := (ranks.process.pid, ranks.thread.tid)):
+                walk.follow([node], [], ranks.numbers)
+    for cycle in graph.cycles:
+        if not any(link.cycle and (link.pid, link.tid) in cycle for link in walk.links):
+            walk.draw(cycle)
+    return walk.links
+
+
+def chain_of(snapshot: Snapshot) -> list[Link]:
+    return wait_chain(Graph(Tree(snapshot)))
+
+
+def _starts(graph: Graph) -> list[Node]:
+    """Returns the process whose step is open, or else the root and each process that waits on a fork of itself."""
+    snapshot = graph.tree.snapshot
+    if stepping := [process.pid for process in snapshot.processes if process.inner_pid == snapshot.step_pid]:
+        return [(pid, pid) for pid in stepping]
+    roots = [(process.pid, process.pid) for process in snapshot.processes]
+    # Remote calls leave no trace in the kernel, so no edge may lead to such a process.
+    waits = {node: graph.waits[node] for node in roots[1:] if graph.tree.processes[node[0]].python}
+    forking = [n for n, w in waits.items() if w.kind in ("child", "pool") and any(a.process.forked for a in w.awaited)]
+    return roots[:1] + forking
+
+
+def informative_native_frames(thread: Thread) -> list[Frame]:
+    """Returns the runtime's call that a thread is in, and then the library's functions that made it."""
+    runtime = [frame for frame in thread.native if _RUNTIME.match(frame.file)]
+    own = list(dict.fromkeys(frame for frame in thread.native if not _RUNTIME.match(frame.file)))
+    called = [frame for frame in thread.native[: thread.native.index(own[0])] if frame.function] if own else runtime
+    named = [frame for frame in own[1:] if frame.function]
+    return [*called[-1:], *own[:1], *named[:1]] if own else []
+
+
+class _Walk:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._tree = graph, graph.tree
+        self._rows = {(ranks.process.pid, ranks.thread.tid) for ranks in graph.ranks}
+        self._shown: set[Node] = set()  # with the threads that a link stands for
+        self.links: list[Link] = []
+
+    def includes(self, node: Node) -> bool:
+        return node in self._shown
+
+    def draw(self, cycle: list[Node]) -> None:
+        path: list[Link] = []
+        for node in (*cycle, cycle[0]):
+            path.append(self._link([node], path))
+        path[-1].cycle = True
+        self.links += path
+
+    def follow(self, alike: list[Node], path: list[Link], ranks: tuple[int, ...] = ()) -> None:
+        """Appends a link for these alike threads, and then for the threads that the first of them awaits."""
+        node, link = alike[0], self._link(alike, path, ranks)
+        if loop := next((path[n:] for n, above in enumerate(path) if (above.pid, above.tid) == node), None):
+            link.cycle = all(self._graph.is_certain((each.pid, each.tid)) for each in loop)
+            self.links += [link] if link.cycle else []
+        elif len(self.links) < _MOST_LINKS and (ranks or not self.includes(node)):
+            self.links.append(link)
+            self._shown.update(alike)
+            for group in self._awaited(node, [*path, link])[:_MOST_BRANCHES]:
+                self.follow(group, [*path, link])
+
+    def _awaited(self, node: Node, path: list[Link]) -> list[list[Node]]:
+        """Returns the awaited threads, alike ones together, and those that cannot go on first."""
+        graph, above = self._graph, {(link.pid, link.tid) for link in path}
+        groups: dict[object, list[Node]] = {}
+        for each in graph.waits[node].awaited:
+            thread = graph.threads[each.node]
+            has_a_row = graph.waits[node].kind == "collective" and each.process.rank is not None
+            has_a_row = has_a_row or bool(
+                path[0].ranks and each.node in self._rows and graph.waits[each.node].kind == "collective"
+            )
+            if has_a_row or (graph.waits[node].basis == "guessed" and is_background(each.process, thread)):
+                continue
+            frames = own_frames(each.process, thread)
+            state = (each.process.name, thread.syscall, tuple(map(stable_name, frames)), tuple(users_frames(frames)))
+            if each.node in above or each.node not in self._shown:
+                groups.setdefault((each.node in above, state), []).append(each.node)
+        return sorted(groups.values(), key=lambda group: group[0] in graph.moving)
+
+    def _link(self, alike: list[Node], path: list[Link], ranks: tuple[int, ...] = ()) -> Link:
+        process, thread = self._tree.processes[alike[0][0]], self._graph.threads[alike[0]]
+        wait, frames, waiter = self._graph.waits[alike[0]], own_frames(process, thread), path[-1] if path else None
+        if not ranks and (not waiter or waiter.pid != process.pid):
+            ranks = tuple(sorted({r for pid, _ in alike if (r := self._tree.processes[pid].rank) is not None}))
+        more = self._tree.threads_left_out(alike) if alike[1:] else set()
+        basis = self._graph.waits[waiter.pid, waiter.tid].basis if waiter else None
+        link = Link(
+            depth=len(path),
+            pid=process.pid,
+            tid=thread.tid,
+            wait=wait.kind,
+            frame=informative_frame(frames),
+            count=len(ranks) or len(alike) + len(more - {(each.pid, each.tid) for each in path}),
+            guessed=basis == "guessed",
+            derived=basis == "derived",
+            user=users_frames(frames)[:_MOST_USER_FRAMES],
+            native=informative_native_frames(thread) if wait.kind in ("lock", "native", "running", "gil") else [],
+            ranks=ranks,
+        )
+        if link.frame and link.frame.origin == "stdlib":
+            link.caller = callers_frame(frames)
+        return link

@@ -1,0 +1,103 @@
+"""The wait graph: every Python thread and every main thread of a tree, with an edge to each thread that it awaits."""
+
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+
+from forkwatch.diagnosis.ranks import Ranks, merged_ranks, unseen_ranks
+from forkwatch.diagnosis.waits.judging import wait_of
+from forkwatch.diagnosis.waits.wait import AwaitedThread, Node, Wait
+from forkwatch.model.evidence import Thread
+from forkwatch.snapshot.roles import is_idle
+from forkwatch.snapshot.tree import Tree
+
+_MOST_PEERS = 8
+_MOST_CYCLES = 3
+_NEED_NOBODY = ("running", "sleep", "native", "lock poll")
+
+
+class Graph:
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self.ranks = merged_ranks(tree)
+        self.threads: dict[Node, Thread] = {}
+        for pid, process in tree.processes.items():
+            self.threads[pid, pid] = Thread(tid=pid)
+            self.threads |= {(pid, each.tid): each for each in process.threads if each.frames or each.tid == pid}
+        self.waits = {node: wait_of(tree, tree.processes[node[0]], thread) for node, thread in self.threads.items()}
+        self._add_collectives()
+        for awaited in [each for wait in self.waits.values() for each in wait.awaited if each.node not in self.waits]:
+            self.threads[awaited.node] = awaited.thread or Thread(tid=awaited.node[1])  # a native owner of a lock
+            self.waits[awaited.node] = Wait("native", [], variant="unread")
+
+    def _add_collectives(self) -> None:
+        """Lets each rank that is in a collective wait for the members of its group that are not in the same call."""
+        is_partial = bool(unseen_ranks(self.tree))
+        by_number = {process.rank: process for process in self.tree.processes.values()}
+        for ranks in (ranks for ranks in self.ranks if ranks.collective):
+            awaited = [AwaitedThread(other.process, other.thread) for other in self._absent_from(ranks)]
+            for pid in {ranks.process.pid, *(by_number[number].pid for number in ranks.numbers)}:
+                for thread in self.tree.processes[pid].threads:
+                    if (wait := self.waits.get((pid, thread.tid))) and wait.kind == "collective":
+                        self.waits[pid, thread.tid] = wait._replace(
+                            awaited=awaited, basis="derived", outside=is_partial
+                        )
+
+    def _absent_from(self, ranks: Ranks) -> list[Ranks]:
+        found, members = [], set(ranks.group.members if ranks.group else ())
+        for other in reversed(self.ranks):  # those in no collective come first
+            if other is not ranks and (not members or members.intersection(other.numbers)):
+                found.append(other)
+                if len(found) == _MOST_PEERS:
+                    break
+        return found
+
+    def _needs_nobody(self, node: Node) -> bool:
+        wait, thread = self.waits[node], self.threads[node]
+        if wait.kind in _NEED_NOBODY or wait.outside:
+            return True
+        if wait.basis != "guessed" or is_idle(self.tree.processes[node[0]], thread):
+            return False
+        is_timeout_hidden = thread.syscall == "futex" and not thread.waits_on
+        return "timed" in thread.waits_on or bool(thread.wakeups) or is_timeout_hidden
+
+    @cached_property
+    def moving(self) -> set[Node]:
+        """The threads that may yet go on: those that run, sleep or wait for the outside, and those that await them."""
+        waiters: dict[Node, list[Node]] = {}
+        for node, wait in self.waits.items():
+            for awaited in wait.awaited:
+                waiters.setdefault(awaited.node, []).append(node)
+        queue = [node for node in self.waits if self._needs_nobody(node)]
+        found = set(queue)
+        for node in queue:
+            for waiter in waiters.get(node, ()):
+                wait = self.waits[waiter]
+                if waiter not in found and (wait.needs != "all" or all(each.node in found for each in wait.awaited)):
+                    found.add(waiter)
+                    queue.append(waiter)
+        return found
+
+    def is_certain(self, node: Node) -> bool:
+        """Returns whether a thread cannot go on before the threads that it awaits do. Only such edges form cycles."""
+        wait = self.waits[node]
+        if "timed" in self.threads[node].waits_on and wait.kind != "gil":  # a wait for the GIL only asks again
+            return False
+        return wait.needs == "all" or (wait.basis != "guessed" and node not in self.moving)
+
+    @cached_property
+    def cycles(self) -> list[list[Node]]:
+        """Some true cycles. In each, a thread waits for the next, and the last for the first."""
+        edges = {
+            node: [awaited.node for awaited in wait.awaited]
+            for node, wait in self.waits.items()
+            if wait.kind != "collective" and self.is_certain(node)
+        }
+        found: list[list[Node]] = []
+        while len(found) < _MOST_CYCLES:
+            try:
+                TopologicalSorter(edges).prepare()
+                break
+            except CycleError as error:
+                found.append(error.args[1][:0:-1])
+                edges = {node: awaited for node, awaited in edges.items() if node not in found[-1]}
+        return found

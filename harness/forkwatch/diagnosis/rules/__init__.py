@@ -1,0 +1,56 @@
+"""Small rules that recognise a mechanism in the evidence. None looks at a script's name or at a version."""
+
+from forkwatch.diagnosis.case import Case
+from forkwatch.diagnosis.claims import Match
+from forkwatch.diagnosis.rules import (
+    deadlocks,
+    deaths,
+    forking,
+    handoffs,
+    locks,
+    mismatches,
+    pipes,
+    pools,
+    ranks,
+    rendezvous,
+    shutdown,
+)
+
+# The first rule that matches wins, so a cause is listed before the waits that it leads to.
+RULES = (
+    pools.missing_main_guard,
+    pools.endless_respawning,
+    forking.inherited_signal_handler,
+    rendezvous.ranks_never_meet,
+    forking.lock_held_by_the_forker,
+    forking.lost_native_pool,
+    forking.lost_python_thread,
+    forking.lock_held_at_fork,
+    locks.lock_held_by_a_waiter,
+    pipes.nobody_reads,
+    pools.result_thread_died,
+    deaths.worker_died,
+    deaths.lock_holder_died,
+    pools.result_was_dropped,
+    pools.pool_has_no_workers,
+    pools.executor_missed_its_shutdown,
+    pipes.never_ends,
+    deadlocks.gil_deadlock,
+    deadlocks.deadlock,
+    deadlocks.lock_owner_ended,
+    handoffs.waits_for_its_own_service,
+    ranks.rank_is_gone,
+    mismatches.groups_made_differently,
+    mismatches.collectives_from_two_threads,
+    mismatches.ranks_out_of_step,
+    shutdown.wait_during_exit,
+    handoffs.stuck_in_a_handler,
+    handoffs.holder_is_stuck,
+    handoffs.nobody_left,
+    handoffs.tasks_wait_for_each_other,
+    ranks.rank_is_elsewhere,
+)
+
+
+def diagnose(case: Case) -> Match | None:
+    return next(filter(None, (rule(case) for rule in RULES)), None)

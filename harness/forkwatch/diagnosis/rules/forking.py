@@ -1,0 +1,212 @@
+"""Rules for hangs that fork causes.
+
+A forked child has only the thread that forked, but it inherits whatever state the other threads left behind.
+"""
+
+import re
+from collections.abc import Iterator
+
+from forkwatch.diagnosis.case import Case, Waiter
+from forkwatch.diagnosis.claims import Claim, Match, derived, guessed, seen
+from forkwatch.diagnosis.waits.locks import RUNTIME_LOCK, confirmed_wants
+from forkwatch.model.evidence import Fork, Frame, Thread
+from forkwatch.snapshot.roles import (
+    POOL,
+    callers_frame,
+    find_frame,
+    is_background,
+    is_busy,
+    is_idle,
+    stable_name,
+    users_frames,
+)
+from forkwatch.snapshot.tree import INHERITED, ORPHANED
+
+# Names for well-known native pools, and patterns for their libraries and symbols. Any other is named by its library.
+_POOL_NAMES = {
+    "OpenMP": r"libgomp|libiomp|libomp|GOMP_|__kmp_",
+    "BLAS": r"openblas|libmkl|libblis|exec_blas",
+    "gRPC": r"grpc",
+    "Rust": r"rayon|tokio|polars|tokenizers",
+}
+_PLAIN_OBJECTS = re.compile(
+    r"Event@|Condition@|_thread\.|\w*Thread@"
+)  # a child may well have uses of its own for these
+
+
+def _audited_handler(frames: list[Frame], audit: Fork | None) -> tuple[str, Frame] | None:
+    """Returns the outermost frame that the audit saw installed as a signal handler, with the signal's name."""
+    if audit is None:
+        return None
+    signals = {(handler.file, handler.function): name for name, handler in audit.handlers.items()}
+    for frame in reversed(frames):
+        if (frame.file, frame.function) in signals:
+            return signals[frame.file, frame.function], frame
+    return None
+
+
+def running_handler(case: Case, waiter: Waiter) -> tuple[str, Frame] | None:
+    """Returns the signal that a thread is handling, and the handler's frame."""
+    running = waiter.thread.handling or _audited_handler(waiter.frames, case.tree.audit_of(waiter.process))
+    return running if running and running[1] in waiter.frames else None
+
+
+def inherited_signal_handler(case: Case) -> Match | None:
+    for waiter in case.waiters():
+        audit, running = case.tree.audit_of(waiter.process), running_handler(case, waiter)
+        if not waiter.process.forked or not running:
+            continue
+        name, handler = running
+        if audit and name not in audit.handlers:
+            continue  # the child installed this one itself
+        cause = (derived if audit else guessed)("inherited_signal_handler", signal=name, is_audited=bool(audit))
+        observed = [seen("in_an_inherited_handler" if audit else "in_a_handler", handler, signal=name)]
+        return Match(cause, (name, stable_name(handler)), observed)
+    return None
+
+
+def _children_of_threaded_parents(case: Case, *kinds: str) -> Iterator[tuple[Waiter, list[Claim]]]:
+    """Yields each waiting forked child whose parent had other threads, with what was seen of those threads."""
+    for waiter in case.waiters(*kinds):
+        parent, fork = case.tree.processes.get(waiter.process.parent), case.tree.fork_of(waiter.process)
+        if not waiter.process.forked or waiter.thread.tid != waiter.process.pid or waiter.thread.handling:
+            continue
+        if fork and fork.threads > 1:
+            yield waiter, [seen("thread_at_the_fork", frame) for frame in dict.fromkeys(fork.others[:2])]
+        elif not fork and parent and len(parent.threads) > 1:
+            yield waiter, [seen("parent_has_threads", count=len(parent.threads))]
+
+
+def _other_threads(waiter: Waiter) -> list[Thread]:
+    return [thread for thread in waiter.process.threads if thread is not waiter.thread]
+
+
+def _is_alone(waiter: Waiter) -> bool:
+    """Returns whether no other thread or process could end this wait.
+
+    Idle queue feeders and pool threads do not count, because they hold no lock and wake no other thread.
+    """
+    active = [thread for thread in _other_threads(waiter) if not is_idle(waiter.process, thread)]
+    return not active and "futex:shared" not in waiter.thread.waits_on
+
+
+def _package(frame: Frame | None) -> str:
+    return stable_name(frame).partition(":")[0] if frame and frame.origin == "package" else ""
+
+
+def _native_pool(case: Case, waiter: Waiter) -> tuple[str, Frame, int] | None:
+    """Returns the pool that a child waits in, the frame that shows it, and how many threads it had in the parent."""
+    started = case.tree.native_threads_at_fork(waiter.process)
+    frames = [*waiter.thread.native[:8], *(frame for frame in waiter.frames[:3] if frame.origin == "package")]
+    for name, pattern in _POOL_NAMES.items():
+        if frame := next((f for f in frames if re.search(pattern, f"{f.file} {f.function}", re.IGNORECASE)), None):
+            return name, frame, sum(n for library, n in started.items() if re.search(pattern, library))
+    if waiter.link.wait == "running" or confirmed_wants(waiter.thread) or _runtime_lock(waiter):
+        return None  # it may well be at work, or it waits for a lock and not for threads
+    frame = next((frame for frame in waiter.thread.native[:12] if started[frame.file]), None)
+    return (re.split(r"[-.]", frame.file)[0], frame, started[frame.file]) if frame else None
+
+
+def _pool_remedy(pool: str, waiter: Waiter) -> Claim:
+    package = _package(callers_frame(waiter.frames))
+    if pool == "OpenMP" and any(frame.file.startswith("libtorch") for frame in waiter.thread.native):
+        return guessed("one_torch_thread")
+    if pool in ("OpenMP", "BLAS"):
+        return guessed("one_thread", library=package or pool)
+    return guessed("use_it_after_the_fork", package=package)
+
+
+def lost_native_pool(case: Case) -> Match | None:
+    for waiter, _ in _children_of_threaded_parents(case, "lock", "native", "running", "signal"):
+        fork, found = case.tree.fork_of(waiter.process), _native_pool(case, waiter)
+        if found is None or case.wait_at(waiter.link).needs == "all":
+            continue
+        if fork and fork.others and any("mutex_lock" in frame.function for frame in waiter.thread.native[:3]):
+            continue  # the library's own lock, which a caller in another thread may have held
+        pool, frame, started = found
+        # Native threads in the child may be a pool of its own, unless they are idle and the parent's pool was seen.
+        native = [thread for thread in _other_threads(waiter) if not thread.frames]
+        own_pool = native and (not started or any(thread.cpu or thread.wakeups for thread in native))
+        if own_pool or (waiter.link.wait == "running" and pool == "BLAS"):
+            continue
+        observed = [seen("child_waits_in", frame)]
+        if started:
+            is_audited = bool(case.tree.audit_of(waiter.process))
+            observed.append(seen("pool_had_threads", pool=pool, count=started, is_audited=is_audited))
+        cause = (derived if started else guessed)("lost_native_pool", pool=pool, step=_pool_remedy(pool, waiter))
+        return Match(cause, (pool,), observed)
+    return None
+
+
+def _lost_server(case: Case, waiter: Waiter) -> list[Claim]:
+    """Returns signs that a library's thread in the parent serves the very object that the child waits on."""
+    parent = case.tree.processes.get(waiter.process.parent)
+    wanted = [name for name in waiter.thread.objects if not _PLAIN_OBJECTS.match(name)]
+    for thread in parent.threads if parent else ():
+        shared = next((name for name in wanted if name in thread.objects), None)
+        if shared and parent and thread.tid != parent.pid and not users_frames(thread.frames):
+            return [derived("parent_serves_it", thread=thread.name, type=shared.partition("@")[0])]
+    return []
+
+
+def lost_python_thread(case: Case) -> Match | None:
+    for waiter, threads in _children_of_threaded_parents(case, "signal", "thread", "pool"):
+        fork, server, caller = (
+            case.tree.fork_of(waiter.process),
+            _lost_server(case, waiter),
+            callers_frame(waiter.frames),
+        )
+        others = [thread for thread in _other_threads(waiter) if thread.frames]
+        if waiter.link.wait == "pool" and any(find_frame(thread.frames, POOL) for thread in others):
+            continue  # the pool is the child's own
+        is_alone = _is_alone(waiter) or (server and all(_is_bystander(waiter, thread) for thread in others))
+        # A wait with a timeout may be no more than a pause, unless a library polls for what its own thread would do.
+        is_stuck = "timed" not in waiter.thread.waits_on or (server and _package(caller))
+        if is_alone and is_stuck and (fork is None or fork.others):
+            observed = [derived("nothing_could_wake_it"), *(server or threads)]
+            return Match(guessed("lost_python_thread"), (stable_name(caller),), observed)
+    return None
+
+
+def _is_bystander(waiter: Waiter, thread: Thread) -> bool:
+    is_resting = is_idle(waiter.process, thread) or is_background(waiter.process, thread)
+    return is_resting and thread.syscall == "futex" and not set(thread.objects) & set(waiter.thread.objects)
+
+
+def _runtime_lock(waiter: Waiter) -> Frame | None:
+    return next((frame for frame in waiter.thread.native if RUNTIME_LOCK.search(frame.function)), None)
+
+
+def _place_of_the_lock(waiter: Waiter) -> tuple[str, ...]:
+    inside = waiter.frames[0].file if waiter.frames and waiter.frames[0].origin == "stdlib" else ""
+    return stable_name(callers_frame(waiter.frames)), inside
+
+
+def lock_held_by_the_forker(case: Case) -> Match | None:
+    for waiter in case.waiters("lock"):
+        if "futex:private" in waiter.thread.waits_on and any(
+            INHERITED + name in waiter.thread.holds for name in waiter.thread.wants
+        ):
+            observed = [derived("forked_holding_it", case.tree.fork_site(waiter.process))]
+            return Match(derived("lock_held_at_fork"), _place_of_the_lock(waiter), observed, ("by_the_forker",))
+    return None
+
+
+def lock_held_at_fork(case: Case) -> Match | None:
+    for waiter, threads in _children_of_threaded_parents(case, "lock"):
+        fork, caller, once = case.tree.fork_of(waiter.process), callers_frame(waiter.frames), _runtime_lock(waiter)
+        if once and any(is_busy(thread) or callers_frame(thread.frames) == caller for thread in _other_threads(waiter)):
+            once = None  # a thread of the child's own may be the one that is initialising
+        if "timed" in waiter.thread.waits_on or case.wait_at(waiter.link).needs == "all":
+            continue
+        is_orphaned = ORPHANED in confirmed_wants(waiter.thread)
+        # An idle native pool holds no lock of the program's, so another Python thread must have existed at the fork.
+        if not is_orphaned and (not (_is_alone(waiter) or once) or (fork and not fork.others)):
+            continue
+        observed = [seen("owner_is_not_in_the_child")] if is_orphaned else []
+        observed += [derived("nothing_could_release_it")] if not is_orphaned and _is_alone(waiter) else []
+        observed += [seen("runtimes_lock", once)] if once else []
+        cause = (derived if is_orphaned else guessed)("lock_held_at_fork")
+        variants = (*(() if is_orphaned else ("owner_unknown",)), *(("first_call",) if once else ()))
+        return Match(cause, _place_of_the_lock(waiter), observed + threads, variants)
+    return None

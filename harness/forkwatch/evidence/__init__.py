@@ -1,1 +1,0 @@
-"""Reads a live process tree, and derives its stacks, wait chain, signature and diagnosis."""

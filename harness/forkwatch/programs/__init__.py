@@ -1,0 +1,1 @@
+"""Runs other programs, such as git and uv."""

@@ -1,0 +1,93 @@
+"""Reads the pipes, sockets and file locks that each process holds, and finds the other end of each socket."""
+
+import contextlib
+import os
+import re
+import socket
+import struct
+from collections.abc import Mapping
+
+from forkwatch.model.evidence import Channel
+from forkwatch.reading import procfs
+from forkwatch.snapshot.tree import UNIX
+
+_MOST_DESCRIPTORS = 512
+_MODES = {os.O_RDONLY: "read", os.O_WRONLY: "write", os.O_RDWR: "both"}
+_TCP_STATES = {"01": "connected", "02": "connecting", "0A": "listening"}
+_SOCK_DIAG, _BY_FAMILY, _DUMP_REQUEST, _SHOW_PEER, _PEER = 4, 20, 0x301, 4, 2
+
+
+def open_socket_directory() -> socket.socket | None:
+    """Opens a sock_diag netlink socket, if allowed. It lists the sockets of the namespace that it was opened in."""
+    with contextlib.suppress(OSError):
+        return socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG)
+    return None
+
+
+def unix_peers(directory: socket.socket | None) -> dict[int, int]:
+    """Returns the inode of each Unix socket's peer, by inode. This needs sock_diag, since /proc does not show peers."""
+    peers: dict[int, int] = {}
+    if directory is None:
+        return peers
+    request = struct.pack("=BBHIIIII", socket.AF_UNIX, 0, 0, 0xFFFFFFFF, 0, _SHOW_PEER, 0, 0)
+    with contextlib.suppress(OSError, struct.error):
+        directory.settimeout(1)
+        directory.send(struct.pack("=IHHII", 16 + len(request), _BY_FAMILY, _DUMP_REQUEST, 1, 0) + request)
+        while data := directory.recv(1 << 16):
+            while data:
+                length, kind = struct.unpack_from("=IH", data)
+                if kind != _BY_FAMILY:
+                    return peers
+                if length >= 40 and struct.unpack_from("=H", data, 34)[0] == _PEER:
+                    peers[struct.unpack_from("=I", data, 20)[0]] = struct.unpack_from("=I", data, 36)[0]
+                data = data[(length + 3) & ~3 :]
+    return peers
+
+
+def known_sockets(pid: int, directory: socket.socket | None) -> dict[str, Channel]:
+    """Returns the sockets of a process's network namespace, by id. Ports are recorded, but never addresses."""
+    found = {
+        f"socket:[{inode}]": Channel(id=f"socket:[{inode}]", mode="connected", peer=f"socket:[{peer}]", detail=UNIX)
+        for inode, peer in unix_peers(directory).items()
+    }
+    lines = [
+        line.split() for name in ("tcp", "tcp6") for line in procfs.read(f"/proc/{pid}/net/{name}").splitlines()[1:]
+    ]
+    by_ends = {(fields[1][-13:], fields[2][-13:]): fields[9] for fields in lines}
+    for _, local, remote, state, *rest in lines:
+        peer = by_ends.get((remote[-13:], local[-13:]), "0")
+        port = int((local if state == "0A" else remote)[-4:], 16)
+        found[f"socket:[{rest[5]}]"] = Channel(
+            id=f"socket:[{rest[5]}]",
+            mode=_TCP_STATES.get(state, "closing"),
+            peer=f"socket:[{peer}]" if peer != "0" else "",
+            detail=f"tcp port {port}",
+        )
+    return found
+
+
+def read_channels(pid: int, sockets: dict[str, Channel]) -> list[Channel]:
+    """Returns the pipes and sockets that a process has open, and the file locks that it holds."""
+    channels: dict[tuple[str, str], Channel] = {}
+    for number in procfs.numbers_in(f"/proc/{pid}/fd")[:_MOST_DESCRIPTORS]:
+        target = procfs.link(f"/proc/{pid}/fd/{number}")
+        if target.startswith("socket:"):
+            channels[target, ""] = sockets.get(target) or Channel(id=target, mode="open")
+            continue
+        info = procfs.read(f"/proc/{pid}/fdinfo/{number}")
+        if target.startswith("pipe:") and (flags := re.search(r"^flags:\s+(\d+)", info, re.MULTILINE)):
+            mode = _MODES.get(int(flags[1], 8) & os.O_ACCMODE, "both")
+            channels[target, mode] = Channel(id=target, mode=mode)
+        elif lock := re.search(r"^lock:.* \w+:\w+:(\d+) ", info, re.MULTILINE):
+            channels[lock[1], ""] = Channel(id=f"lock:{lock[1]}", mode="holds", detail=os.path.basename(target))
+    return list(channels.values())
+
+
+def locked_files_opened(pid: int, parent: int, held: Mapping[str, Channel]) -> list[Channel]:
+    """Returns the files among `held` that a process has opened itself.
+
+    A descriptor inherited from the parent is left out, because it does not show that the process wants the lock.
+    """
+    ids = {number: procfs.lock_id(pid, number) for number in procfs.numbers_in(f"/proc/{pid}/fd")[:_MOST_DESCRIPTORS]}
+    opened = {id for number, id in ids.items() if id in held and id != procfs.lock_id(parent, number)}
+    return [Channel(id=id, mode="open", detail=held[id].detail) for id in sorted(opened)]

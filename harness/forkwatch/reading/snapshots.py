@@ -1,0 +1,116 @@
+"""Takes a snapshot of a live process tree, within a deadline, and leaves the tree running."""
+
+import contextlib
+import os
+import re
+import stat
+import time
+from collections.abc import Callable
+
+from forkwatch.model.evidence import Link, Process, Snapshot
+from forkwatch.reading import procfs, variables
+from forkwatch.reading.attaching import StackReader
+from forkwatch.reading.flight import recorded_collectives
+from forkwatch.reading.numbering import given_ranks, number_ranks
+from forkwatch.reading.ownership import add_ownership
+from forkwatch.reading.processes import SnapshotOptions, read_processes
+from forkwatch.reading.xdist import leave_out_listener
+from forkwatch.snapshot.collectives import collective_of
+from forkwatch.snapshot.tree import Tree
+
+MOST_DUMPED = 48  # besides the ranks and their ancestors, which are always read
+_TAIL = 16 * 1024
+
+# Given the snapshot so far, the wait chain. What pauses or wakes a process is done only to those that are on it.
+ChainFinder = Callable[[Snapshot], list[Link]]
+
+
+def take_snapshot(
+    root: int | None, options: SnapshotOptions, recorded: Snapshot | None, chain_of: ChainFinder
+) -> Snapshot:
+    """Returns a snapshot of the tree under `root`. With no root, the job has ended.
+
+    `recorded` is what the probe and the job's output have told, if the job is ours.
+    """
+    snapshot = recorded or Snapshot(output=_logged_errors(root) if root else "")
+    snapshot.output, snapshot.test = options.scrub(snapshot.output), snapshot.test and options.scrub(snapshot.test)
+    if root is None:
+        return snapshot
+    reader = StackReader(options, snapshot, time.monotonic() + options.seconds)
+    read_processes(root, options, snapshot)
+    _add_stacks(reader, snapshot)
+    if options.native and not reader.ptrace_refused:
+        reader.add_native_frames(chain_of(snapshot))
+    if options.dump_file:
+        reader.add_tasks(chain_of(snapshot), options.dump_file)
+    if not options.skip_root:
+        _keep_only_own_records(snapshot)
+    if options.audits_every_fork:
+        snapshot.audit = [*filter(None, map(Tree(snapshot).fork_of, snapshot.processes))]
+    if any(process.python for process in snapshot.processes):
+        snapshot.missing += filter(None, [options.probe_gap])
+    elif snapshot.processes:
+        snapshot.missing.append("stacks, because no process here is Python; `gdb -p PID` shows native ones")
+    return snapshot
+
+
+def unreadable(error: Exception) -> Snapshot:
+    return Snapshot(
+        missing=[f"the evidence could not be read, by a fault in forkwatch ({type(error).__name__}: {error})"]
+    )
+
+
+def _add_stacks(reader: StackReader, snapshot: Snapshot) -> None:
+    tree = Tree(snapshot)
+    python = [process for process in snapshot.processes if process.python]
+    environments = {process.pid: procfs.environment(process.pid) for process in python}
+    reader.add_stacks(leaders := _leaders(tree, python, set(given_ranks(tree, environments))))
+    others = _by_suspicion(tree, [process for process in python if process.pid not in {each.pid for each in leaders}])
+    reader.add_stacks(others[:MOST_DUMPED])
+    if len(others) > MOST_DUMPED:
+        snapshot.missing.append(f"stacks were read for {len(leaders) + MOST_DUMPED} of {len(python)} Python processes")
+    leave_out_listener(snapshot)
+    add_ownership(reader.dumped)
+    numbers = {p.pid: variables.rank_variables(stack) for p, thread, stack in reader.dumped if thread.tid == p.pid}
+    number_ranks(Tree(snapshot), environments, numbers)
+    for process in python:
+        if process.rank is not None:
+            born = time.time() - (time.monotonic() - snapshot.at) - process.age
+            process.recorded = recorded_collectives(process.pid, process.rank, environments[process.pid], born)
+
+
+def _leaders(tree: Tree, python: list[Process], given: set[int]) -> list[Process]:
+    """Returns the processes whose stacks come first: the step's, the ranks, and those that have children."""
+    known = {tree.snapshot.step_pid, *(group.pid for group in tree.snapshot.groups)}
+    chosen = [each for each in python if each.inner_pid in known or each.pid in given or tree.children(each)]
+    return sorted(chosen, key=lambda process: process.inner_pid != tree.snapshot.step_pid)
+
+
+def _by_suspicion(tree: Tree, processes: list[Process]) -> list[Process]:
+    """Returns the processes in the order to read them. Workers of a rank that waits for other ranks come last."""
+    waiting = {each.pid for each in tree.processes.values() if any(collective_of(each, t) for t in each.threads)}
+    states = [(each.parent, *(thread.syscall for thread in each.threads[:1])) for each in processes]
+    # Among one parent's workers, the one that is in another system call than its siblings is the likeliest culprit.
+    order = {each.pid: states.count(state) for each, state in zip(processes, states, strict=True)}
+    return sorted(processes, key=lambda process: (process.parent in waiting, order[process.pid]))
+
+
+def _logged_errors(pid: int) -> str:
+    """Returns the end of a process's standard error, if that is a file. One that is appended to may be other jobs'."""
+    flags = re.search(r"^flags:\s+(\d+)", procfs.read(f"/proc/{pid}/fdinfo/2"), re.MULTILINE)
+    with contextlib.suppress(OSError):
+        status = os.stat(path := f"/proc/{pid}/fd/2")
+        if flags and not int(flags[1], 8) & os.O_APPEND and stat.S_ISREG(status.st_mode):
+            with open(path, "rb") as file:
+                start = file.seek(max(0, status.st_size - _TAIL))
+                text = file.read(_TAIL).decode(errors="replace")
+            return text.partition("\n")[2] if start else text
+    return ""
+
+
+def _keep_only_own_records(snapshot: Snapshot) -> None:
+    here = {process.inner_pid for process in snapshot.processes}
+    snapshot.forks = [fork for fork in snapshot.forks if fork.pid in here]
+    snapshot.exits = [exit for exit in snapshot.exits if exit.parent in here]
+    here |= {exit.pid for exit in snapshot.exits}
+    snapshot.groups = [group for group in snapshot.groups if group.pid in here]

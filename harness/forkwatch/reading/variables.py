@@ -1,0 +1,83 @@
+"""Extracts what the rules need from local variables: signals, ranks and objects' addresses, but no other value."""
+
+import contextlib
+import os
+import re
+import signal
+
+from forkwatch.model.evidence import Frame, Rendezvous
+from forkwatch.reading.stacks import Stack
+
+_INSTANCE = re.compile(r"<([\w.]+) at (0x[0-9a-f]+)>")
+_NOT_INSTANCES = ("function", "method", "builtin_function_or_method", "type", "module", "cell", "frame", "object")
+_MOST_OBJECTS = 24
+_CALL_ARGUMENTS = ("group", "src", "dst", "ranks")
+
+
+def running_handler(stack: Stack) -> tuple[str, Frame] | None:
+    """Returns the signal's name and the handler's frame, if the thread is inside a signal handler.
+
+    A handler is recognised by its arguments, a signal number and a frame, which hardly any other function takes.
+    """
+    for frame, variables in reversed(list(zip(stack.frames, stack.variables, strict=True))):
+        arguments = [variable.text for variable in variables if variable.is_argument]
+        if len(arguments) >= 2 and arguments[-1].startswith("<frame "):
+            with contextlib.suppress(ValueError):
+                return signal.Signals(int(arguments[-2])).name, frame
+    return None
+
+
+def rendezvous(pid: int, stack: Stack) -> Rendezvous | None:
+    """Returns the rank, world size and address of a thread that is inside torch's `init_process_group`."""
+    values: dict[str, str] = {}
+    for frame, variables in zip(stack.frames, stack.variables, strict=True):
+        if frame.file.startswith("torch/distributed/"):
+            for name, _, text, _ in variables:
+                if text not in ("-1", "None"):
+                    values.setdefault(name, text.strip('"'))
+        rank, size = values.get("rank", ""), values.get("world_size", "")
+        if frame.function == "init_process_group" and rank.isdigit() and size.isdigit():
+            return Rendezvous(pid, int(rank), int(size), _address(values))
+    return None
+
+
+def _address(values: dict[str, str]) -> str:
+    """Returns the port or the file at which a rank expects to meet the others, or "" if it is unknown."""
+    method = values.get("init_method", "")
+    port = values.get("port") or values.get("master_port") or method.partition("tcp://")[2].rpartition(":")[2]
+    if port.isdigit():
+        return f"port {port}"
+    if "file:" in method:
+        return f"file {os.path.basename(method)}"
+    return ""
+
+
+def objects(stack: Stack) -> tuple[str, ...]:
+    """Returns the instances that a thread's functions were given, innermost first. A fork keeps their addresses."""
+    found = (_INSTANCE.fullmatch(each.text) for variables in stack.variables for each in variables if each.is_argument)
+    names = (f"{match[1]}@{match[2]}" for match in found if match and match[1] not in _NOT_INSTANCES)
+    return tuple(dict.fromkeys(names))[:_MOST_OBJECTS]
+
+
+def collective_arguments(stack: Stack) -> dict[str, str]:
+    """Returns the group and the ranks that the outermost call into torch.distributed was given."""
+    found = {}
+    for frame, variables in zip(stack.frames, stack.variables, strict=True):
+        for name, is_argument, text, address in variables if frame.file.endswith("/distributed_c10d.py") else ():
+            if is_argument and name in _CALL_ARGUMENTS and re.fullmatch(r"None|<.*>|[\d, .()\[\]]+", text):
+                found[name] = hex(address) if text.startswith("<") else text
+    return found
+
+
+def rank_variables(stack: Stack) -> tuple[int | None, int | None]:
+    """Returns the variable that the user calls the rank, and the index that torch's `spawn` gave the process."""
+    named = index = None
+    for frame, variables in zip(stack.frames, stack.variables, strict=True):
+        if frame.function == "_launch":
+            break  # the rest was the parent's
+        numbers = {each.name: int(each.text) for each in variables if each.text.isdigit()}
+        if frame.origin == "script":
+            named = numbers.get("global_rank", numbers.get("rank", named))
+        elif (frame.file, frame.function) == ("torch/multiprocessing/spawn.py", "_wrap"):
+            index = numbers.get("i")
+    return named, index

@@ -1,0 +1,1 @@
+"""Puts a diagnosis into words."""

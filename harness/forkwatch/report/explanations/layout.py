@@ -1,0 +1,125 @@
+"""Lays out the explanation of a hang or a failure. Observations come first, each labelled with its basis."""
+
+import re
+
+from forkwatch.diagnosis.case import Case
+from forkwatch.diagnosis.ranks import parting, unseen_ranks
+from forkwatch.model.evidence import Diagnosis, Frame, Link
+from forkwatch.report.explanations.phrasing import rank_names, wait_in_words
+from forkwatch.snapshot.frames import is_standard
+from forkwatch.snapshot.roles import callers_frame, users_frames
+
+_WIDEST = 56
+_MOST_LINKS = 16
+_MOST_TASKS = 4
+_LONGEST_SYMBOL = 60
+
+_Row = tuple[str, str]  # text, and a code location
+
+
+def _path(*frames: Frame | None) -> str:
+    return " ← ".join(dict.fromkeys(frame.place for frame in frames if frame))
+
+
+def _native_path(frames: list[Frame]) -> str:
+    names = (re.sub(r"<.*|\(.*", "", frame.function)[:_LONGEST_SYMBOL] for frame in frames)
+    return " ← ".join(f"{frame.file} {name}".strip() for frame, name in zip(frames, names, strict=True))
+
+
+def _rank_row(case: Case, link: Link) -> _Row:
+    rows = [each for each in case.chain if not each.depth and each.wait == "collective"]
+    calls = {id(each): each.text.removeprefix("waits in ") for each in rows}
+    widths = max(len(each.who) for each in rows), max(map(len, calls.values()))
+    return f"{link.who:{widths[0]}}   {calls[id(link)]:{widths[1]}}   {_path(*link.user) or _path(link.frame)}", ""
+
+
+def _link_rows(case: Case, link: Link, depth: int) -> list[_Row]:
+    process = case.tree.processes[link.pid]
+    if link.ranks and link.wait == "collective" and not depth:
+        return [_rank_row(case, link)]
+    indent = "  " * max(0, depth - 1)
+    start = f"{indent}└ {link.who}" if depth else link.who
+    if link.count > 1 and not link.ranks:
+        start += f" (and {link.count - 1} alike)"
+    if link.cycle:
+        return [(f"{start}, as above: a cycle", "")]
+    # The user's line is what they look for. A package's is shown only at the end of the chain: packages have many
+    # frames, and the fork's site usually says as much.
+    place = _path(link.frame, link.caller if link in case.ends() else None, *link.user[:1])
+    text = link.text if place else wait_in_words(case.wait_at(link), before_a_place=False)
+    text = f"each {text}" if len(link.ranks) > 1 else text
+    below = [(f"{indent}  and, in C, in", _native_path(link.native))] if link.native else []
+    tasks = process.tasks[:_MOST_TASKS] if link.tid == link.pid else []
+    below += [(f"{indent}  a task waits in", _path(each[0], *users_frames(each)[:1])) for each in tasks]
+    fork, site = case.tree.fork_of(process), case.tree.fork_site(process)
+    if link.tid == link.pid and site and not is_standard(site) and (fork is None or fork.threads > 1):
+        origin = f"{start}, forked from {fork.threads} threads at" if fork else f"{start}, forked at"
+        return [(origin, site.place), (f"{indent}  {text}", place), *below]
+    return [(f"{start}{':' if len(link.ranks) > 1 else ''} {text}", place), *below]
+
+
+def _chain_rows(case: Case) -> list[_Row]:
+    """Returns the chain's rows. Launchers are left out, since all that they do is wait for the job."""
+    launchers = [link for link in case.chain if case.is_launcher(link)]
+    shown = [link for link in case.chain if link not in launchers]
+    rows = []
+    for link in shown[:_MOST_LINKS]:
+        depth = sum(each not in launchers for each in case.path_to(link)[:-1])
+        rows += _link_rows(case, link, depth)
+    if len(shown) > _MOST_LINKS:
+        rows.append((f"…and {len(shown) - _MOST_LINKS} more waits", ""))
+    return rows
+
+
+def _notes_on_ranks(case: Case) -> list[_Row]:
+    merged, rows = case.graph.ranks, []
+    if not any(ranks.collective for ranks in merged):
+        return []
+    shown = {number for link in case.chain for number in link.ranks}
+    if hidden := [ranks for ranks in merged if ranks.numbers[0] not in shown]:
+        rows.append(
+            (f"…and {sum(len(ranks.numbers) for ranks in hidden)} more ranks in {len(hidden)} other states", "")
+        )
+    if frames := parting(merged):
+        *first, last = [str(frame.line) for frame in frames[:6]]
+        rows.append((f"Seen: their stacks part in {frames[0].function}, at lines {', '.join(first)} and {last}.", ""))
+    return rows
+
+
+def _unseen_ranks(case: Case) -> list[str]:
+    if not (unseen := unseen_ranks(case.tree)) or not any(ranks.collective for ranks in case.graph.ranks):
+        return []
+    advice = "Have `explain` or `watch` write --json on each node, and give all the files to `forkwatch explain`"
+    return [f"{rank_names(unseen)}, which may have ended or be on other nodes. {advice}"]
+
+
+def _aligned(rows: list[_Row]) -> list[str]:
+    width = min(_WIDEST, max((len(text) for text, place in rows if place), default=0))
+    return [f"{text:{width}}  {place}".rstrip() for text, place in rows]
+
+
+def _lines(rows: list[_Row], diagnosis: Diagnosis | None) -> list[str]:
+    if diagnosis is None:
+        return _aligned(rows)
+    claims = zip(diagnosis.bases, diagnosis.observed, strict=True)
+    seen = [(f"{basis.capitalize()}: {text}", frame.place if frame else "") for basis, (text, frame) in claims]
+    return [*_aligned(rows + seen), f"Inferred: {diagnosis.inferred}.", f"Remedy: {diagnosis.remedy} (untested)."]
+
+
+def hang_lines(case: Case, diagnosis: Diagnosis | None) -> str:
+    rows = _chain_rows(case) + _notes_on_ranks(case)
+    if not rows:
+        rows.append(("It ended just after its deadline, before it could be looked at.", ""))
+    lines = _lines(rows, diagnosis)
+    if case.snapshot.step:
+        lines.insert(0, f"In the step {case.snapshot.step!r}:")
+    if case.snapshot.test:
+        lines.insert(0, f"In the test {case.snapshot.test}:")
+    missing = [*case.snapshot.missing, *([] if diagnosis else _unseen_ranks(case))]
+    return "\n".join([*lines, *(f"Missing: {problem}." for problem in missing)])
+
+
+def failure_lines(errors: list[tuple[str, list[Frame]]], diagnosis: Diagnosis | None) -> str:
+    """Returns a line for each error, given its words and its frames."""
+    rows = [(text, _path(*frames[:1], callers_frame(frames), *users_frames(frames)[:1])) for text, frames in errors]
+    return "\n".join(_lines(rows, diagnosis))

@@ -1,0 +1,218 @@
+"""All that is said of one run. The terminal, Markdown, JUnit, CSV and the run's page only render it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from forkwatch.findings.commands import again, narrow_command
+from forkwatch.findings.conclusion import status_of
+from forkwatch.model.axes import LOCK, REMEDY
+from forkwatch.model.ledger import Answer
+from forkwatch.model.metrics import FORKS, HANG_RATE, Metric
+from forkwatch.model.summary import CellResult, Comparison, Finding, Summary, Symptom
+from forkwatch.model.words import plural
+from forkwatch.report import phrases
+from forkwatch.report.remedies import cures, remedy_lines
+from forkwatch.report.tables import Table, block_tables
+
+
+class FindingView(NamedTuple):
+    record: Finding
+    headline: str
+    measured: str
+    standing: str  # such as "known", or ""
+    details: list[str]  # they end with the command that reproduces it
+    brief: list[str]  # the same, for a reader who has seen its hangs explained
+    signatures: set[str]  # of the hangs that the details explain
+    next_steps: list[str]
+    is_in_details: bool  # those of another finding about the same two configurations tell of it
+
+
+class SymptomView(NamedTuple):
+    label: str  # "hang" or "failure"
+    configuration: str
+    share: str  # of the trials, in words
+    record: Symptom
+    next_steps: list[str]
+
+
+class ComparisonView(NamedTuple):
+    record: Comparison
+    cells: tuple[CellResult, CellResult]
+    subject: str
+    finding: FindingView | None
+
+
+class AnswerView(NamedTuple):
+    record: Answer
+    status: int  # that it earns
+    scenario: str
+    symptom: Symptom | None
+
+
+class Caveat(NamedTuple):
+    label: str
+    text: str
+    reason: str = ""
+    next_step: str = ""
+
+
+class RunView:
+    def __init__(self, summary: Summary, *, strict: bool = False) -> None:
+        self._summary, self._strict = summary, strict
+        self.headline, self.machine, self.run = summary.headline, summary.machine, summary.run
+        self.problems, self.warnings = summary.problems, summary.warnings
+        self.cures = cures(summary) if summary.remedies else ""
+        self.remedies = remedy_lines(summary) if summary.remedies else []
+        self.remedy_code = {line for remedy in summary.remedies for line in remedy.how.splitlines()}
+
+    @property
+    def hint(self) -> str:
+        searched = self._summary.searched
+        if not searched or searched.metric in (None, HANG_RATE) or not any(cell.hangs for cell in self._summary.cells):
+            return ""
+        followed = phrases.metric_name(str(searched.metric))
+        return f"The search followed {followed}, but met hangs too. To follow those, give --metric hang_rate."
+
+    @cached_property
+    def findings(self) -> list[FindingView]:
+        return [*map(self._finding, self._summary.findings)]
+
+    def _finding(self, finding: Finding) -> FindingView:
+        summary = self._summary
+        before, after = map(summary.cell, finding.cells)
+        steps = []
+        is_of_locks = finding.axis == LOCK and finding.kind == "regression" and not (summary.searched or summary.night)
+        if is_of_locks and (command := narrow_command(before, after)):
+            steps.append(f"To find the package: {command}")
+        for symptom in finding.symptoms[:1]:
+            steps += self._remedy_command(after if symptom in after.hangs else before, symptom)
+        is_forks = finding.metric == str(Metric("fact", FORKS)) and not finding.fails
+        return FindingView(
+            record=finding,
+            headline=phrases.headline(summary, finding),
+            measured=phrases.measured(summary, finding),
+            standing=phrases.standing(finding),
+            details=phrases.details(summary, finding),
+            brief=phrases.details(summary, finding, explain=False),
+            signatures={symptom.signature for symptom in finding.symptoms[:2]},
+            next_steps=steps,
+            is_in_details=is_forks and bool(phrases.fork_change(before, after, finding.after)),
+        )
+
+    def _remedy_command(self, cell: CellResult, symptom: Symptom) -> list[str]:
+        if not symptom.has_remedies or self._summary.remedies or cell.is_at_a_commit:
+            return []
+        return [f"To test remedies: {again(cell, more=['--remedies'])}"]
+
+    @property
+    def symptoms(self) -> Iterator[SymptomView]:
+        """The hangs and failures that no finding explains, as when there is only one configuration."""
+        explained = {signature for finding in self.findings for signature in finding.signatures}
+        for cell in self._summary.cells:
+            for label, count, symptom in _commonest_symptoms(cell):
+                if symptom.signature not in explained:
+                    explained.add(symptom.signature)
+                    steps = [f"Again: {again(cell)}", *self._remedy_command(cell, symptom)]
+                    yield SymptomView(label, cell.label, count, symptom, steps)
+
+    @property
+    def tests(self) -> list[tuple[str, list[str]]]:
+        return [(cell.label, phrases.lines_on_tests(cell)) for cell in self._summary.cells if cell.tests]
+
+    @property
+    def comparisons(self) -> Iterator[ComparisonView]:
+        findings = {(each.record.cells, each.record.metric): each for each in self.findings}
+        for each in self._summary.comparisons:
+            first, second = map(self._summary.cell, each.cells)
+            subject = phrases.subject(self._summary, each)
+            yield ComparisonView(each, (first, second), subject, findings.get((each.cells, each.metric)))
+
+    @property
+    def answers(self) -> Iterator[AnswerView]:
+        """The ledger's answers that have something to say."""
+        for answer in (answer for answer in self._summary.ledger if answer.text):
+            cell = self._summary.cell(answer.question.cells[-1]) if answer.question.cells else None
+            status = status_of([answer], strict=self._strict)
+            yield AnswerView(answer, status, cell.scenario if cell else "the run", symptom_of(self._summary, answer))
+
+    @property
+    def undecided(self) -> list[Caveat]:
+        """The undecided comparisons of configurations that ran. Of one that did not, that is the whole story."""
+        summary, ran = self._summary, {cell.id for cell in self._summary.cells if cell.trials}
+        found = [each for each in summary.comparisons if each.verdict == "undecided" and ran.issuperset(each.cells)]
+        caveats = [
+            Caveat(
+                "undecided", f"{phrases.subject(summary, c)} · {phrases.measured(summary, c)}", phrases.why_undecided(c)
+            )
+            for c in found
+        ]
+        rate = next((each for each in found if each.more_pairs and each.arms[0].rate), None)
+        if rate and not (summary.searched or summary.night):
+            cells = [*map(summary.cell, rate.cells)]
+            trials = max(100, 2 * (min(cell.trials for cell in cells) + (rate.more_pairs or 0)))
+            step = f"To go on until it is decided: {again(*cells, more=['--max-trials', str(trials)])}"
+            caveats[-1] = caveats[-1]._replace(next_step=step)
+        return caveats
+
+    @property
+    def other_answers(self) -> list[Caveat]:
+        """The open answers that no comparison, no skipped configuration and no warning already stands for."""
+        compared = {(comparison.cells, comparison.metric) for comparison in self._summary.comparisons}
+        skipped = {(cell.id,) for cell in self._summary.cells if cell.status == "skipped"}
+        results = {
+            answer.text: answer.result
+            for answer in self._summary.ledger
+            if answer.result in ("undecided", "skipped") and answer.text and answer.question.kind != "health"
+            if (answer.question.cells, answer.metric) not in compared and answer.question.cells not in skipped
+        }
+        return [Caveat(result, text) for text, result in results.items() if not any(text in w for w in self.warnings)]
+
+    @property
+    def skipped(self) -> list[Caveat]:
+        counts = Counter((cell.scenario, cell.reason) for cell in self._summary.cells if cell.status == "skipped")
+        return [Caveat("skipped", f"{name}, {plural(n, 'configuration')}: {why}") for (name, why), n in counts.items()]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader must know of how the numbers came about."""
+        return list(dict.fromkeys(note for cell in self._summary.cells for note in phrases.cell_notes(cell)))
+
+    @property
+    def leftovers(self) -> list[str]:
+        """What was cleaned up on the machine, which concerns only whoever ran it."""
+        names = dict.fromkeys(cell.scenario for cell in self._summary.cells if cell.leftovers)
+        return [f"{name} left processes behind, which were ended; --json names them" for name in names]
+
+    @property
+    def unhealthy(self) -> list[str]:
+        """A night fails on these, though they are no regression."""
+        answers = (answer for answer in self._summary.ledger if answer.result == "unhealthy" and self._summary.night)
+        return [f"{answer.text}. If its block is meant to, give that an `expect`" for answer in answers]
+
+    @property
+    def tables(self) -> list[Table]:
+        return block_tables(self._summary)
+
+    @property
+    def has_rough_times(self) -> bool:
+        return any(not timing.alone for cell in self._summary.cells for timing in cell.steps.values())
+
+
+def symptom_of(summary: Summary, answer: Answer) -> Symptom | None:
+    """Returns the commonest hang or failure behind an answer about a configuration's health."""
+    found = _commonest_symptoms(summary.cell(answer.question.cells[0])) if answer.question.kind == "health" else ()
+    return next((symptom for _, _, symptom in found), None)
+
+
+def _commonest_symptoms(cell: CellResult) -> Iterator[tuple[str, str, Symptom]]:
+    """Yields a label and a count for each of a cell's commonest symptoms."""
+    if REMEDY in cell.at:
+        return  # its remedy's verdict tells of them
+    for label, symptoms in (("hang", cell.hangs), ("failure", cell.failures)):
+        yield from ((label, f"{symptom.count}/{cell.trials}", symptom) for symptom in symptoms[:3])
+    for label, symptoms in (("hang", cell.uncounted_hangs), ("failure", cell.uncounted_failures)):
+        for symptom in symptoms[:3]:
+            is_warm_up = cell.warm_up != "ok" and symptom is symptoms[0] and symptom.count == 1
+            yield label, "in the warm-up" if is_warm_up else f"in {plural(symptom.count, 'uncounted trial')}", symptom

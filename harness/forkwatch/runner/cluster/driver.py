@@ -1,0 +1,203 @@
+"""Runs a plan on an existing Ray cluster. Each group of cells is one task on one node, and is stored as a shard."""
+
+import os
+import socket
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+
+from forkwatch.environments.resolution import Resolution
+from forkwatch.findings.ledger import about_records
+from forkwatch.findings.shards import merge
+from forkwatch.findings.summary import summary_of
+from forkwatch.model.errors import BadInput, CannotMeasure
+from forkwatch.model.planning import Block, Plan
+from forkwatch.model.summary import Summary
+from forkwatch.plan.cells import make_plan
+from forkwatch.plan.groups import connected
+from forkwatch.plan.known import check_known
+from forkwatch.privacy.records import for_storing
+from forkwatch.runner.cluster.bundle import MOST_BYTES, Bundle, is_local
+from forkwatch.runner.cluster.node import Manifest, Order, work
+from forkwatch.runner.lifecycle import Session, open_session, summarize_session
+from forkwatch.runner.listener import Progress
+from forkwatch.runner.session import Options
+from forkwatch.runner.versions import choose_versions
+from forkwatch.store.history import read_history
+from forkwatch.store.reading import read_summary
+from forkwatch.store.shards import newest_shards
+from forkwatch.store.writing import copy_run
+from forkwatch.trial.variables import STAY_IN_ENVIRONMENT
+
+_ATTEMPTS = 3
+_DEFAULT_CPUS = 2
+_PATIENCE = 30  # for a node to come back, once none can meet a request
+
+
+def _connect(address: str, bundle: Path) -> Any:
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if address != "auto":
+            socket.create_connection((parts.hostname, parts.port or 6379), timeout=5).close()
+    except ValueError:
+        raise BadInput(f"{address!r} is no cluster address. Give HOST:PORT, ray://HOST:PORT or auto.") from None
+    except OSError as error:
+        raise CannotMeasure(
+            f"no cluster answers at {address}: {error.strerror or error}. Check `ray status`."
+        ) from None
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    os.environ.update(STAY_IN_ENVIRONMENT)  # nodes have their own forkwatch, whatever started this one
+    try:
+        import ray
+    except ImportError:
+        raise BadInput(
+            "--cluster needs Ray: install forkwatch with its `cluster` extra, in the cluster's version."
+        ) from None
+    try:
+        ray.init(address=address, log_to_driver=False, logging_level="ERROR", runtime_env={"working_dir": str(bundle)})
+    except Exception as error:  # Ray raises many kinds, for a wrong version as much as for a wrong port
+        raise CannotMeasure(f"cannot join the cluster at {address}: {error}") from None
+    return ray
+
+
+def _request(options: Options, group: Plan) -> dict[str, float]:
+    needs = {need for job in group.jobs for need in job.needs}
+    gpus = max([options.gpus, *(2 if need == "two-gpus" else 1 for need in needs)])
+    return {"CPU": options.jobs or _DEFAULT_CPUS, "GPU": gpus, "memory": options.memory_limit or 0}
+
+
+def _can_be_met(ray: Any, request: dict[str, float]) -> bool:
+    offers = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return any(all(offer.get(name, 0) >= amount for name, amount in request.items()) for offer in offers)
+
+
+def _unmet(request: dict[str, float]) -> str:
+    return (
+        f"no node of the cluster has {request['CPU']:g} CPUs, {request['GPU']:g} GPUs and "
+        f"{request['memory'] / 2**20:,.0f} MB. Ask for less with --jobs, --gpus or --memory-limit"
+    )
+
+
+def _pack(session: Session, plan: Plan, bundle: Bundle) -> Manifest:
+    manifest, local = Manifest(), [job for job in plan.jobs if is_local(job)]
+    for job in plan.jobs:
+        if place := bundle.add_scenario(job):
+            manifest.scripts[job.cell.id] = place
+    # The driver may lack the GPUs that a job needs, which does not keep it from resolving.
+    jobs = [msgspec.structs.replace(job, needs=()) for job in local]
+    for cell, result in session.resolver.resolve(jobs).items():
+        manifest.resolved[cell] = bundle.add_wheels(result) if isinstance(result, Resolution) else str(result)
+    if bundle.left_out:
+        names = ", ".join(bundle.left_out[:5])
+        session.options.listener.note(
+            f"Not sent, being past {MOST_BYTES // 2**20} MB in all: {names}. Use shared storage."
+        )
+    return manifest
+
+
+def _order(session: Session, group: Plan, shard: tuple[int, int], manifest: Manifest) -> bytes:
+    header, options = session.recorder.run.header, session.options
+    order = Order(
+        kind=header.kind,
+        plan=group,
+        plan_name=header.plan,
+        shard=shard,
+        manifest=manifest,
+        jobs=options.jobs or _DEFAULT_CPUS,
+        seed=header.seed,
+        budget=options.budget and max(1.0, session.limits.until - time.monotonic() - 10),
+        memory_limit=options.memory_limit,
+        allow_mps=options.allow_mps,
+    )
+    return msgspec.json.encode(order)
+
+
+def _already_stored(session: Session, count: int) -> dict[int, Summary]:
+    entries = read_history(session.options.results, summary_of).entries if session.options.resume_if_possible else []
+    runs = [(e.header, e.summary) for e in entries if e.header.plan == session.recorder.run.header.plan]
+    return {
+        number: summary for number, (header, summary) in newest_shards(runs).items() if header.shard == (number, count)
+    }
+
+
+def measure_on_cluster(kind: str, blocks: Sequence[Block], options: Options) -> Summary:
+    if options.shard:
+        raise BadInput("--cluster splits the plan by itself. Leave out --shard.")
+    # The driver has no run folder of its own. Resuming means skipping the shards that are already stored.
+    options = replace(options, resume=False, resume_if_possible=options.resume)
+    with open_session(kind, blocks, options) as session:
+        plan = make_plan([choose_versions(session.cache, block) for block in blocks], session.recorder.run.header.seed)
+        check_known(blocks, plan)
+        if options.dry_run:
+            session.executor.measure(plan, show_plan=True)
+            return session.recorder.conclude(summarize_session(session))
+        with tempfile.TemporaryDirectory() as folder:
+            manifest = _pack(session, plan, Bundle(Path(folder)))
+            return _measure_groups(session, plan, _connect(str(options.cluster), Path(folder)), manifest)
+
+
+def _measure_groups(session: Session, plan: Plan, ray: Any, manifest: Manifest) -> Summary:
+    groups = dict(enumerate(connected(plan), 1))
+    try:
+        if not _can_be_met(ray, plainest := _request(session.options, Plan(()))):
+            raise CannotMeasure(f"{_unmet(plainest)}.")
+        done = _already_stored(session, len(groups))
+        problems = _drive(ray, session, groups, done, manifest)
+    finally:
+        ray.shutdown()  # which also ends our tasks, and with them their trials
+    labels = {n: for_storing(session.recorder.scrubber, groups[n].jobs[0].cell).label for n in problems}
+    gaps = [about_records("unmeasured", f"{labels[n]} was not measured: {why}") for n, why in problems.items()]
+    summary = merge([done[number] for number in sorted(done)], gaps)
+    summary.complete = not session.limits.interrupted.is_set()
+    return summary
+
+
+def _drive(
+    ray: Any, session: Session, groups: dict[int, Plan], done: dict[int, Summary], manifest: Manifest
+) -> dict[int, str]:
+    """Fills `done`, and returns why each other group could not be measured."""
+    task, attempts, problems = ray.remote(max_retries=0)(work), Counter[int](), dict[int, str]()
+    running: dict[Any, int] = {}
+    last_met = dict.fromkeys(groups, time.monotonic() - _PATIENCE)
+    while (wanted := [n for n in groups if n not in done and n not in problems]) and not session.limits.must_stop:
+        for number in wanted:
+            request = _request(session.options, groups[number])
+            if _can_be_met(ray, request):
+                last_met[number] = time.monotonic()
+            elif time.monotonic() - last_met[number] >= _PATIENCE:
+                problems[number] = _unmet(request)
+                continue
+            if number not in running.values():
+                resources = {
+                    "num_cpus": request["CPU"],
+                    "num_gpus": request["GPU"],
+                    "memory": request["memory"] or None,
+                }
+                order = _order(session, groups[number], (number, len(groups)), manifest)
+                running[task.options(**resources).remote(order, request["GPU"])] = number
+        session.options.listener.progress(Progress(f"{len(done)} of {len(groups)} groups are done on the cluster"))
+        finished = ray.wait(list(running), timeout=0.5)[0] if running else []
+        for reference in finished:
+            number = running.pop(reference)
+            attempts[number] += 1
+            try:
+                files = ray.get(reference)
+            except ray.exceptions.RayError as error:
+                cause = getattr(error, "cause", None)
+                if isinstance(cause, CannotMeasure | ImportError) or attempts[number] == _ATTEMPTS:
+                    problems[number] = f"{type(cause or error).__name__}: {str(cause or error)[-300:]}"
+                else:
+                    session.options.listener.note(f"A node was lost. {groups[number].jobs[0].cell.label} starts again.")
+            else:
+                summary = read_summary(copy_run(session.options.results, files))
+                assert summary, "a node sends only finished runs"
+                done[number] = summary
+                session.options.listener.decided(summary)
+    return {number: "the run ended first" for number in groups if number not in done} | problems

@@ -1,0 +1,136 @@
+"""Measures one group of a plan on one node of a cluster."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import msgspec
+
+from forkwatch.environments.cache import Cache
+from forkwatch.environments.interpreters import installed_interpreter, obtain_interpreter
+from forkwatch.environments.resolution import Resolution
+from forkwatch.model.errors import CannotMeasure, ForkwatchError, Unavailable
+from forkwatch.model.planning import Job, Plan
+from forkwatch.model.versions import python_minor
+from forkwatch.plan.scenarios import BUILT_IN
+from forkwatch.privacy.given import given_to_cells
+from forkwatch.runner.cluster.bundle import WORK
+from forkwatch.runner.lifecycle import measure_plan, open_session
+from forkwatch.runner.session import Options
+
+# A worker's other variables may have been set by Ray, and must not reach a trial.
+_KEPT = ("PATH", "HOME", "LANG", "TZ", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES", "TMPDIR", "USER", "OPENBLAS_CORETYPE")
+_KEPT_PREFIXES = ("UV_", "PIP_", "SSL_", "XDG_", "LC_", "FORKWATCH_", "PYENV_ROOT")
+
+
+class Manifest(msgspec.Struct):
+    """What the driver has put into the bundle, by cell."""
+
+    scripts: dict[str, str] = {}
+    resolved: dict[str, Resolution | str] = {}  # or why it cannot be
+
+
+class Order(msgspec.Struct, kw_only=True):
+    kind: str
+    plan: Plan
+    plan_name: str
+    shard: tuple[int, int]
+    manifest: Manifest
+    jobs: int
+    seed: int
+    budget: float | None
+    memory_limit: int | None
+    allow_mps: bool
+
+
+def work(order: bytes, gpus: float) -> dict[str, bytes]:
+    """Runs in a Ray worker. Returns the files of a finished run, or nothing at all: a retry cannot count twice."""
+    variables = {
+        n: v
+        for n, v in os.environ.items()
+        if n in _KEPT or n.startswith(_KEPT_PREFIXES) or n.lower().endswith("_proxy")
+    }
+    if not gpus:
+        variables["CUDA_VISIBLE_DEVICES"] = ""  # newer Rays leave every GPU in sight of a task that asked for none
+    with tempfile.TemporaryDirectory() as folder, open(Path(folder, "errors"), "w+") as errors:
+        Path(folder, "order").write_bytes(order)
+        # The worker starts in Ray's copy of the bundle, which other tasks share, and trials may write to theirs.
+        shutil.copytree(".", Path(folder, "bundle"))
+        command = [sys.executable, "-P", "-m", "forkwatch.runner.cluster.node"]
+        with subprocess.Popen(command, cwd=folder, env=variables, stdin=subprocess.PIPE, stderr=errors) as process:
+            process.wait()  # every wait of the run has its own deadline
+        if process.returncode < 0 or process.returncode == 130:
+            raise InterruptedError("the harness on the node was stopped from outside")
+        if process.returncode:
+            raise CannotMeasure(Path(errors.name).read_text()[-1000:].strip())
+        results = Path(folder, "results")
+        return {
+            path.relative_to(results).as_posix(): path.read_bytes() for path in results.rglob("*") if path.is_file()
+        }
+
+
+def _unpacked(job: Job, manifest: Manifest, bundle: Path) -> Job:
+    if job.scenario.path is None:
+        return job
+    script = bundle / manifest.scripts.get(job.cell.id, BUILT_IN / Path(job.scenario.path).name)
+    if job.scenario.launcher == ():
+        script.chmod(0o755)
+    return msgspec.structs.replace(job, scenario=msgspec.structs.replace(job.scenario, path=str(script)))
+
+
+def _on_this_node(cache: Cache, sent: Resolution | str, bundle: Path) -> Resolution | Unavailable:
+    """Returns the driver's resolution with this node's interpreter, and its wheels where they now lie."""
+    if isinstance(sent, str):
+        return Unavailable(sent)
+    try:
+        interpreter = installed_interpreter(cache, sent.python) or obtain_interpreter(cache, python_minor(sent.python))
+    except Unavailable as error:
+        return error
+    sources = dict(sent.sources)
+    for name, line in sent.sources.items():
+        if "://" not in (place := line.partition(" @ ")[2]):
+            sources[name] = f"{name} @ {(bundle / place).as_uri()}"
+    return msgspec.structs.replace(
+        sent, interpreter=interpreter.executable, python=interpreter.version, sources=sources
+    )
+
+
+def _end_with_the_worker() -> None:
+    while os.read(0, 1):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _main() -> int:
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # Ray starts its workers with SIGINT blocked
+    threading.Thread(target=_end_with_the_worker, daemon=True).start()
+    order, bundle = msgspec.json.decode(Path("order").read_bytes(), type=Order), Path("bundle").absolute()
+    jobs, results = [_unpacked(job, order.manifest, bundle) for job in order.plan.jobs], Path("results").absolute()
+    os.chdir(bundle / WORK)
+    options = Options(
+        results=results,
+        jobs=order.jobs,
+        seed=order.seed,
+        budget=order.budget,
+        memory_limit=order.memory_limit,
+        shard=order.shard,
+        allow_mps=order.allow_mps,
+    )
+    with open_session(order.kind, [], options, given=given_to_cells(job.cell for job in jobs)) as session:
+        session.recorder.run.header.plan = order.plan_name
+        for job in jobs:
+            if sent := order.manifest.resolved.get(job.cell.id):
+                session.resolver.adopt(job.recipe, _on_this_node(session.cache, sent, bundle))
+        return 0 if measure_plan(session, Plan(tuple(jobs), order.plan.pairs), show=False).complete else 130
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(_main())
+    except ForkwatchError as error:
+        sys.exit(str(error))

@@ -1,0 +1,95 @@
+"""Sets up the parts that one invocation needs, and takes them down again."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from forkwatch.environments.cache import Cache
+from forkwatch.findings.ledger import about_records
+from forkwatch.findings.summary import summarize
+from forkwatch.model.planning import Block, Plan
+from forkwatch.model.sources import is_path
+from forkwatch.model.summary import Summary
+from forkwatch.plan.questions import questions_of_plan
+from forkwatch.privacy.given import Given, given_to_blocks
+from forkwatch.privacy.secrets import looks_secret
+from forkwatch.runner.executor import Executor
+from forkwatch.runner.limits import Limits, stop_on_signal_or_budget
+from forkwatch.runner.recorder import Recorder, new_header
+from forkwatch.runner.resolver import Resolver
+from forkwatch.runner.session import Options
+from forkwatch.runner.versions import choose_versions
+from forkwatch.store.writing import check_writable
+from forkwatch.trial.sandbox import Sandbox
+
+
+class Session(NamedTuple):
+    options: Options
+    cache: Cache
+    limits: Limits
+    resolver: Resolver
+    recorder: Recorder
+    executor: Executor
+
+
+@contextlib.contextmanager
+def open_session(
+    kind: str, blocks: Sequence[Block], options: Options, request: object = None, given: Given | None = None
+) -> Iterator[Session]:
+    """Yields the parts of a new or resumed run. Only a run with equal blocks and an equal `request` is resumed."""
+    if not options.dry_run:
+        check_writable(options.results)
+    cache, limits = Cache(limit=options.disk_limit), Limits.of(options)
+    recorder = Recorder(
+        new_header(kind, blocks, request, options, limits.slots), options, given or given_to_blocks(blocks)
+    )
+    with contextlib.ExitStack() as exits:
+        exits.callback(cache.release)
+        exits.enter_context(stop_on_signal_or_budget(limits, cache))
+        sandbox = exits.enter_context(Sandbox())
+        exits.callback(recorder.close)
+        options.listener.folders_masked(recorder.scrubber.folders)
+        if sandbox.refusal:
+            options.listener.note(
+                f"Namespaces are not in use ({sandbox.refusal}). Trials share this machine's network and "
+                "/dev/shm, so they run one at a time; --overlap lifts that for a script that cannot collide."
+            )
+        for name in dict.fromkeys(name for name, value in recorder.given if looks_secret(name, value)):
+            options.listener.note(f"The value of {name} looks like a secret, so it is not stored. Better to export it.")
+        resolver = Resolver(cache, options, recorder.run if recorder.resumed else None)
+        executor = Executor(options, cache, limits, sandbox, resolver, recorder)
+        executor.keep_sources(blocks)
+        yield Session(options, cache, limits, resolver, recorder, executor)
+        if cache.peak:
+            options.listener.note(f"Environments and their downloads took up at most {cache.peak / 1e9:.3g} GB.")
+
+
+def definite(session: Session, block: Block) -> Block:
+    """Returns the block with `latest` and ranges turned into versions: on resuming, those that the run began with."""
+    chosen = session.recorder.run.header.versions
+    if block.name in chosen:
+        block = msgspec.structs.replace(block, vary=block.vary | chosen[block.name])
+    result = choose_versions(session.cache, block)
+    # Paths are private, and stay as they were given.
+    moving = {name: values for name, values in result.vary.items() if not any(map(is_path, values))}
+    if not session.recorder.resumed and result.vary != block.vary:
+        chosen[block.name] = moving
+    return result
+
+
+def summarize_session(session: Session) -> Summary:
+    """Returns the summary of the trials so far. `Recorder.conclude` adds its ledger."""
+    complete = not (session.limits.interrupted.is_set() or session.options.dry_run)
+    summary = summarize(session.recorder.run, session.recorder.seen_before, complete=complete)
+    if session.limits.out_of_budget:
+        summary.warnings.append("the budget ran out before every comparison was decided")
+    return summary
+
+
+def measure_plan(session: Session, plan: Plan, *, show: bool) -> Summary:
+    questions = questions_of_plan(plan, must_be_healthy=session.recorder.run.header.policy.must_be_healthy)
+    session.executor.measure(plan, questions, show_plan=show, show_findings=show)
+    empty = [] if plan.jobs else [about_records("ok", "this shard has nothing to measure")]
+    return session.recorder.finish(session.recorder.conclude(summarize_session(session), empty))

@@ -1,0 +1,140 @@
+"""Finds what a stack cannot show in the source of its frames: the statements around a line, and the locks in them."""
+
+import ast
+import functools
+import re
+import warnings
+from collections.abc import Iterator
+
+_ABOUT_RANK = re.compile(r"rank|global_zero|is_(local_)?(main|master|chief|root|leader)", re.IGNORECASE)
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+
+
+def line_of(text: str, line: int) -> str:
+    return "".join(text.split("\n")[line - 1 : line]).strip()
+
+
+@functools.lru_cache(maxsize=64)
+def _parse(text: str) -> ast.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError):  # the job's Python may be newer than ours
+        return ast.Module([], [])
+
+
+def _covers(node: ast.AST, line: int) -> bool:
+    return bool(getattr(node, "lineno", line + 1) <= line <= (getattr(node, "end_lineno", 0) or 0))
+
+
+@functools.lru_cache(maxsize=1024)
+def enclosing(text: str, line: int) -> list[ast.AST]:
+    """Returns the function or module that a line is in, and then the statements around the line, outermost first."""
+    found: list[ast.AST] = [_parse(text)]
+    while True:
+        if isinstance(found[-1], ast.With) and any(_covers(item.context_expr, line) for item in found[-1].items):
+            return found  # its body may share the line, but has not begun
+        inner = (node for node in ast.iter_child_nodes(found[-1]) if isinstance(node, ast.stmt | ast.ExceptHandler))
+        if (node := next((node for node in inner if _covers(node, line)), None)) is None:
+            return found
+        found = [node] if isinstance(node, _FUNCTIONS) else [*found, node]
+
+
+def _is_finally(node: ast.AST, line: int) -> bool:
+    return isinstance(node, ast.Try) and any(_covers(each, line) for each in node.finalbody)
+
+
+def statements_around(text: str, line: int) -> Iterator[tuple[str, int, int]]:
+    """Yields the kind, first line and last line of each loop, rank condition, `except` and `finally` around a line."""
+    for node in enclosing(text, line):
+        if isinstance(node, ast.For | ast.While):
+            yield type(node).__name__.lower(), node.lineno, node.end_lineno or line
+        elif isinstance(node, ast.If) and _ABOUT_RANK.search(ast.unparse(node.test)):
+            is_else = any(_covers(each, line) for each in node.orelse)
+            yield "rank condition", node.lineno, (node if is_else else node.body[-1]).end_lineno or line
+        elif isinstance(node, ast.ExceptHandler):
+            yield "handler", node.lineno, node.end_lineno or line
+        elif isinstance(node, ast.Try) and _is_finally(node, line):
+            yield "finally", node.finalbody[0].lineno, node.end_lineno or line
+
+
+def is_cleaning_up(text: str, line: int) -> bool | None:
+    """Returns whether a line runs on any error's way out, and not after one that was expected. None if unreadable."""
+    if len(nodes := enclosing(text, line)) == 1:
+        return None
+    for node in reversed(nodes):
+        if _is_finally(node, line):
+            return True
+        if isinstance(node, ast.ExceptHandler):
+            caught = re.findall(r"\w+", ast.unparse(node.type)) if node.type else ["Exception"]
+            raises = any(isinstance(each, ast.Raise) for each in ast.walk(node))
+            return "BaseException" in caught or ("Exception" in caught and raises)  # or else it is a fallback
+    return True  # a context manager's exit
+
+
+def _dotted(node: ast.AST) -> str:
+    text = ast.unparse(node) if isinstance(node, ast.Name | ast.Attribute) else ""
+    return text if re.fullmatch(r"[\w.]+", text) else ""
+
+
+@functools.lru_cache(maxsize=4096)
+def _receivers(node: ast.AST, *methods: str) -> list[str]:
+    """Returns the variables on which a statement calls one of these methods."""
+    functions = [call.func for call in ast.walk(node) if isinstance(call, ast.Call)]
+    return [_dotted(each.value) for each in functions if isinstance(each, ast.Attribute) and each.attr in methods]
+
+
+def lock_wanted(text: str, line: int) -> str:
+    """Returns the variable that a line enters or acquires, or ""."""
+    if not re.search(r"\bwith |\.acquire\(", line_of(text, line)):
+        return ""
+    node = enclosing(text, line)[-1]
+    if isinstance(node, ast.With):
+        return _dotted(node.items[-1].context_expr)
+    return next(iter(_receivers(getattr(node, "test", node), "acquire")), "")
+
+
+def line_of_acquisition(text: str, line: int) -> int:
+    """Returns the line at which a frame is taking a lock. For Python 3.10, py-spy can give the one after a `with`."""
+    *_, outer, inner = [None, *enclosing(text, line)]
+    if isinstance(outer, ast.With) and outer.body[0] is inner and not lock_wanted(text, line):
+        return outer.lineno
+    return line
+
+
+def locks_held(text: str, line: int, *, is_signal: bool = False) -> list[str]:
+    """Returns the variables that a function has entered or acquired, and not let go, when it is at a line.
+
+    With `is_signal`, an earlier acquire() of the very lock that the line asks for is not counted.
+    """
+    nodes = enclosing(text, line)
+    held: list[str] = []
+    for node, inner in zip(nodes, [*nodes[1:], None], strict=True):
+        if isinstance(node, ast.With):
+            held += [_dotted(item.context_expr) for item in (node.items if inner else node.items[:-1])]
+        block = next((body for _, body in ast.iter_fields(node) if isinstance(body, list) and inner in body), [])
+        for earlier in block[: block.index(inner)] if inner and block else ():
+            acquired = _receivers(earlier, "acquire") if isinstance(earlier, ast.Expr) else []
+            held += [name for name in acquired if not is_signal or name != lock_wanted(text, line)]
+            released = [] if isinstance(earlier, _FUNCTIONS) else _receivers(earlier, "release")
+            held = [name for name in held if name not in released]
+    let_go = _receivers(nodes[-1], "wait", "wait_for") if len(nodes) > 1 else []  # a condition, while it is waited on
+    return [name for name in held if name and name not in let_go]
+
+
+def parameters(text: str, line: int) -> set[str]:
+    arguments = getattr(enclosing(text, line)[0], "args", None)
+    return {node.arg for node in ast.walk(arguments) if isinstance(node, ast.arg)} if arguments else set()
+
+
+def definition_line(text: str, qualified: str) -> int:
+    """Returns the line that defines the only function, lambda or class of a qualified name, or 0."""
+
+    def definitions(node: ast.AST) -> Iterator[ast.AST]:
+        for child in ast.iter_child_nodes(node):
+            yield from [child] if isinstance(child, _FUNCTIONS) else definitions(child)
+
+    found: list[ast.AST] = [_parse(text)]
+    for name in qualified.replace(".<locals>", "").split("."):
+        found = [inner for node in found for inner in definitions(node) if getattr(inner, "name", "<lambda>") == name]
+    return getattr(found[0], "lineno", 0) if len(found) == 1 else 0

@@ -1,0 +1,48 @@
+"""Turns what happened in a trial into its record."""
+
+from collections.abc import Callable
+from typing import Any
+
+from forkwatch.model.metrics import FORKS
+from forkwatch.model.planning import Job
+from forkwatch.model.records import Trial, test_digest
+from forkwatch.trial.deadlines import Ending
+from forkwatch.trial.events import Events
+from forkwatch.trial.sandbox import ContainedProcess
+from forkwatch.trial.tests import OpenTest, Tests
+from forkwatch.trial.variables import shake_seed
+
+_LONGEST_TEST_ID = 1000
+
+
+def record_of(job: Job, number: int, ending: Ending, process: ContainedProcess, events: Events) -> Trial:
+    return Trial(
+        cell=job.cell.id,
+        number=number,
+        round=number,
+        outcome=ending.outcome,
+        seconds=round(ending.seconds, 6),
+        alone=not ending.stalled,
+        exit=None if ending.outcome == "hang" else process.news.get("exit") or None,
+        steps=events.steps,
+        facts=({FORKS: events.fork_count} if events.hooked else {}) | events.stored_facts(),
+        methods=tuple(sorted(events.methods)),
+        leftovers=tuple(process.news.get("leftovers", ())),
+        step=ending.step.name if ending.step else None,
+        unfinished=tuple(sorted({step.name for step in events.open.values() if ending.outcome == "ok"})[:20]),
+        limit=ending.limit,
+        applied=events.applied,
+        seed=None if job.cell.shake is None else shake_seed(job.cell.shake, number),
+    )
+
+
+def add_tests(trial: Trial, tests: Tests, hung: list[OpenTest], scrub: Callable[[Any], Any]) -> None:
+    if trial.outcome == "ok" and not tests.failed:
+        return  # all of them passed, which needs no list
+
+    def stored(id: str) -> str:
+        return str(scrub(id))[:_LONGEST_TEST_ID]
+
+    trial.hung_tests = tuple(dict.fromkeys(stored(test.id) for test in hung))
+    trial.failed_tests = tuple(map(stored, tests.failed))
+    trial.passed_tests = " ".join(dict.fromkeys(test_digest(stored(id)) for id in tests.passed))
