@@ -78,6 +78,12 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session
+def pictures(session: nox.Session) -> None:
+    """Draw the manual's pictures from the committed results. It needs Chromium."""
+    run(session, ["python", "-m", "bench.pictures"])
+
+
+@nox.session
 def envs(session: nox.Session) -> None:
     """Build a matrix's environments, and run no trial."""
     run(session, ["forkwatch", "matrix", "--build-only", *session.posargs])
@@ -91,7 +97,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def e2e(session: nox.Session) -> None:
-    """Run the control on the real Lightning, torch and Ray, and a real cluster."""
+    """Run the self-check on the real Lightning, torch and Ray, and a real cluster."""
     run(
         session,
         ["uv", "pip", "install", "--quiet", "--python", str(VENV), "-c", "requirements.lock", "-e", ".[cluster]"],

@@ -6,10 +6,11 @@ import pytest
 from driver import ROOT, Driver, wait_until
 from hypothesis import settings
 from package_index import Index
-from playwright.sync_api import sync_playwright
 
 from forkwatch.trial.sandbox import Sandbox
 
+# Before Python 3.13 a fork server does not get our sys.path.
+os.environ["PYTHONPATH"] = str(ROOT / "tests")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -77,6 +78,8 @@ def real(tmp_path, namespaces):
 def browser():
     if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("no Chromium is installed")
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(executable_path=program, timeout=120_000)
         context = chromium.new_context(offline=True, permissions=["clipboard-read", "clipboard-write"])
@@ -94,3 +97,34 @@ def browser():
 def committed(forkwatch):
     shutil.copytree(ROOT / "results", forkwatch.folder / "results")
     return forkwatch.folder / "results"
+
+
+@pytest.fixture
+def site(forkwatch, browser):
+    def visit(*links):
+        forkwatch("report", "--no-asv", status=0)
+        browser.goto((forkwatch.folder / "site/index.html").as_uri())
+        for link in links:
+            browser.get_by_role("link", name=link).first.click()
+            browser.wait_for_load_state()
+        return browser
+
+    return visit
+
+
+@pytest.fixture
+def releases(forkwatch):
+    with Index() as index:
+        forkwatch.variables |= {"UV_DEFAULT_INDEX": index.url, "FORKWATCH_CACHE": str(forkwatch.folder / "cache")}
+
+        def publish(sources):
+            days = (f"2024-{month:02}-10" for month in range(1, 13))
+            index.packages = {"demo": {version: (next(days), source, []) for version, source in sources.items()}}
+
+        yield publish
+
+
+@pytest.fixture
+def uses_app(forkwatch):
+    source = "import app, forkwatch_probe\nwith forkwatch_probe.step('work', 1):\n    app.work()"
+    return [forkwatch.script(source), f"--python={sys.executable}", "--overlap"]

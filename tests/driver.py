@@ -13,11 +13,13 @@ from pathlib import Path
 
 import psutil
 from package_index import OK
+from support.forking import can_be_forked, run_forked
 
 ROOT = Path(__file__).parents[1]
 PROGRAMS = Path(__file__).with_name("programs")
 PYTHON = "{}.{}".format(*sys.version_info)
 DEADLINE = 150
+ONCE = ("--trials", "1")
 # A prefix for a command: it then has loopback and no other network, and all that it starts ends with it.
 ON_LOOPBACK = [
     "unshare",
@@ -73,9 +75,12 @@ class Driver:
         table = f'[project]\nname = "{name}"\nversion = "0.1"\ndependencies = {json.dumps(dependencies)}'
         self.script(f'{table}\n{more}\n{build}\nmodule-root = ""', f"{folder}/pyproject.toml")
 
+    def _variables(self, env):
+        return {name: value for name, value in (self.variables | (env or {})).items() if value is not None}
+
     def spawn(self, command, env=None, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.folder} | options
-        variables = {name: value for name, value in (self.variables | (env or {})).items() if value is not None}
+        variables = self._variables(env)
         process = subprocess.Popen([*map(str, command)], env=variables, text=True, stdin=subprocess.DEVNULL, **options)
         self._started.append(process)
         return process
@@ -89,7 +94,17 @@ class Driver:
         return self.spawn([*prefix, sys.executable, "-m", "forkwatch", *words], **options)
 
     def __call__(self, *words, status=None, prefix=(), **options):
-        done = self.execute([*prefix, sys.executable, "-m", "forkwatch", *words], **options)
+        if (
+            prefix
+            or options.keys() - {"env", "cwd"}
+            or not can_be_forked(words, self.variables | (options.get("env") or {}))
+        ):
+            done = self.execute([*prefix, sys.executable, "-m", "forkwatch", *words], **options)
+        else:
+            code, *printed = run_forked(
+                words, self._variables(options.get("env")), options.get("cwd", self.folder), DEADLINE
+            )
+            done = subprocess.CompletedProcess(words, code, *map(Printed, printed))
         assert "Traceback" not in done.stderr, done.stderr
         assert done.returncode == status or (status is None and done.returncode != 4), done.stdout + done.stderr
         return done
@@ -105,6 +120,9 @@ class Driver:
         """The records in that file of every stored run."""
         texts = [path.read_text() for path in sorted(self.folder.glob(f"results/*/[!.]*/{name}"))]
         return [json.loads(line) for text in texts for line in text.split("\n")[:-1]]
+
+    def reports(self):
+        return [json.loads(path.read_text()) for path in sorted(self.folder.glob("results/*/*/evidence/*.json"))]
 
     def survivors(self):
         found = []

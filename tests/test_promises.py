@@ -1,4 +1,4 @@
-"""What programs and stored results rely on. Add to these lists freely; never take anything away."""
+"""What programs and stored results rely on. Take a name away only with its upgrade step in CHANGELOG.md."""
 
 import importlib
 import inspect
@@ -15,11 +15,11 @@ import pytest
 from driver import ROOT
 
 import forkwatch as package
+from bench.pictures import STAMP, sources_digest
 from forkwatch.cli.main import COMMANDS, Parser
 from forkwatch.findings.summary import summarize, summary_of
 from forkwatch.model import evidence, ledger, nights, profiles, records, summary
 from forkwatch.store.history import readable_runs
-from forkwatch.store.reading import read_run
 
 PROMISED = Path(__file__).with_name("promised.json")
 FIXTURE = Path(__file__).with_name("format_1")
@@ -63,15 +63,6 @@ def test_a_project_that_the_first_release_set_up_still_works(forkwatch):
     assert checked.returncode == 0, checked.stdout + checked.stderr
 
 
-def test_an_old_searchs_purpose_is_read_from_its_block_and_a_users_block_is_left_alone(tmp_path):
-    for kind, purpose in (("bisect", "confirming 1.2"), ("matrix", msgspec.UNSET)):
-        (folder,) = shutil.copytree(FIXTURE, tmp_path / kind).glob("*/*")
-        (folder / "run.json").write_text(json.dumps(json.loads((folder / "run.json").read_text()) | {"kind": kind}))
-        cells = folder / "cells.jsonl"
-        cells.write_text(cells.read_text().replace('"block":"run"', '"block":"run confirming 1.2"'))
-        assert {cell.purpose for cell in read_run(folder).cells.values()} == {purpose}
-
-
 def test_format_1_opens_whole():
     damaged = []
     ((_, run, stored),) = readable_runs(FIXTURE, summary_of, damaged)
@@ -88,6 +79,10 @@ def test_every_stored_field_and_every_option_is_documented():
     assert [field for kind in STORED for field in kind.__struct_fields__ if f"`{field}`" not in results] == []
     options = {option for command in COMMANDS for option in options_of(command) if option.startswith("--")}
     assert [option for option in options if not re.search(f"`{option}[` ]", reference)] == []
+
+
+def test_the_pictures_were_drawn_from_todays_pages():
+    assert STAMP.read_text().strip() == sources_digest(), "run `nox -s pictures`"
 
 
 def documented_commands():

@@ -2,20 +2,22 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from forkwatch.findings.conclusion import concluded
 from forkwatch.model.durations import parse_duration
-from forkwatch.model.errors import unknown
+from forkwatch.model.errors import BadInput, unknown
 from forkwatch.model.kinds import RUN
 from forkwatch.model.summary import Summary
 from forkwatch.plan.blocks import KEYS, read_block
+from forkwatch.plan.values import parse_count
 from forkwatch.runner.measuring import measure_blocks
 from forkwatch.runner.session import Options
 
 _OPTIONS = [field.name for field in dataclasses.fields(Options)]
+_READERS: dict[str, Callable[[str], object]] = {"results": Path, "budget": parse_duration, "jobs": parse_count}
 _SETTINGS = [key.replace("-", "_") + "_" * (key == "with") for key in KEYS if key not in ("scenario", "command")]
 
 
@@ -31,12 +33,17 @@ def measure(
         raise unknown("setting", name, [*_SETTINGS, *_OPTIONS])
     given = {name: value for name, value in settings.items() if value is not None}
     options = {name: given.pop(name) for name in _OPTIONS if name in given}
-    options |= {
-        name: read(options[name]) for name, read in (("results", Path), ("budget", parse_duration)) if name in options
-    }
+    for name in options.keys() & _READERS.keys():
+        try:
+            options[name] = _READERS[name](str(options[name]))
+        except BadInput as error:
+            raise BadInput(f"{name}: {error}") from None
     table = {"scenario" if isinstance(target, str | os.PathLike) else "command": target} | given
     block = read_block(RUN.name, {key.rstrip("_"): _plain(value) for key, value in table.items()}, Path())
-    return concluded(measure_blocks(RUN.name, [block], Options(**options)), strict=strict)
+    summary = measure_blocks(RUN.name, [block], Options(**options))
+    if not (summary.complete or options.get("dry_run")):
+        raise KeyboardInterrupt  # the run has caught the signal, to store its trials. The caller must still stop
+    return concluded(summary, strict=strict)
 
 
 def _plain(value: object) -> object:

@@ -119,6 +119,23 @@ def holder_killed():
         pass
 
 
+def siblings(dies, waits):
+    for target in (dies, waits):
+        child = mp.get_context("fork").Process(target=target)
+        child.start()
+        child.join()
+
+
+def sibling_died_holding():
+    lock = mp.Lock()
+    siblings(lambda: die_holding(lock), lock.acquire)
+
+
+def sibling_never_signalled():
+    ready = mp.Event()
+    siblings(lambda: os._exit(3), ready.wait)
+
+
 def nested_tasks():
     pool = ThreadPoolExecutor(1)
     pool.submit(lambda: pool.submit(int).result()).result()

@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+import threading
 import time
 
 import torch
@@ -35,6 +36,17 @@ def own_groups():
     # No rank is second in the group that it asks for. If one were, gloo could raise an error instead of waiting.
     dist.new_group([1, 2] if rank == 1 else [0, 1])
     dist.barrier()
+
+
+def other_root():
+    dist.broadcast(torch.ones(1), (rank + 1) % 3)
+
+
+def two_threads():
+    if rank:
+        threading.Thread(target=dist.broadcast, args=(torch.ones(1), 0), name="logger", daemon=True).start()
+        time.sleep(0.5)
+    reduce()
 
 
 def all_receive():

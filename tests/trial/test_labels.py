@@ -184,3 +184,25 @@ def test_a_varied_package_that_nothing_imports_is_said_so_and_passes_no_gate(for
     assert "no process of script.py imported demo" in forkwatch("run", script, *VARIED, "--strict", status=3).stdout
     forkwatch.project("checkout", "demo")
     assert "imported demo" in forkwatch.json("gate", "checkout", script, *GATE, "--trials=1", status=3)["problems"][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "wrapper", "status"),
+    [
+        ("w.sh", "#!/bin/sh\nPYTHONPATH=. python script.py", 3),
+        ("w.sh", "#!/bin/sh\npython -c pass; python -I script.py", 3),
+        ("w.py", "import subprocess, sys; subprocess.run([sys.executable, '-I', 'script.py'])", 3),
+        ("w.py", "import os, sys; os.execve(sys.executable, [sys.executable, 'script.py'], {})", 3),
+        ("w.sh", "#!/bin/sh\nPYTHONPATH=.:$PYTHONPATH python script.py", 0),
+        ("w.py", "pass", 0),
+    ],
+)
+def test_a_start_method_that_never_arrives_is_not_measured(forkwatch, name, wrapper, status):
+    forkwatch.script("import multiprocessing as m\nif __name__ == '__main__':\n    m.Process(target=int).start()")
+    cell = forkwatch.cell(forkwatch.script(wrapper, name), "--start-method=spawn", "--trials=1", status=status)
+    assert ("no process was seen to use the start method spawn" in (cell["reason"] or "")) == bool(status)
+
+
+def test_forks_that_nothing_watched_are_not_recorded_as_none(forkwatch):
+    words = ("--trials=1", "--", "python", "-I", "-c", "import os; os.fork()")
+    assert "forks" not in forkwatch.cell(*words, status=0)["facts"]

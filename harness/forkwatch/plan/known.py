@@ -33,6 +33,6 @@ def check_known(blocks: Sequence[Block], plan: Plan, *, traced: bool = False) ->
 def _unmatched(block: Block, entry: Known, steps: list[str]) -> BadInput:
     existing = f"It compares: {'; '.join(steps[:40])}." if steps else "It compares nothing."
     return BadInput(
-        f"the {'control' if entry.control else 'known entry'} {entry.before} → {entry.after} matches nothing in the "
+        f"the {'self-check' if entry.control else 'known entry'} {entry.before} → {entry.after} matches nothing in the "
         f"block {block.name}. {existing} Correct the entry, or remove it."
     )

@@ -1,5 +1,7 @@
 """Works out what each of a cell's trials is checked against, and records what they showed."""
 
+import functools
+import os
 from pathlib import Path
 
 import msgspec
@@ -45,9 +47,18 @@ def _differing(run: Run, cell: Cell, environment: Environment) -> set[str]:
     return {name for name, own in environment.packages.items() if any(each.get(name, own) != own for each in others)}
 
 
+def _changed(path: tuple[str, ...]) -> tuple[int, ...]:
+    return tuple(os.stat(folder).st_mtime_ns for folder in path if os.path.isdir(folder))
+
+
+@functools.lru_cache(maxsize=64)
+def _packages(path: tuple[str, ...], _changed: tuple[int, ...]) -> dict[str, str]:
+    return packages_on(path)
+
+
 def check_packages(environment: Environment, label: Label, trial: Trial) -> None:
     """Refuses an environment that no longer holds what it did when the run began."""
-    if environment.path and packages_on(environment.path) != environment.packages:
+    if environment.path and _packages(environment.path, _changed(environment.path)) != environment.packages:
         raise Unavailable("its environment's packages changed during the run, which measures one version. Run it again")
     if environment.site and trial.number == 0:
         unseal_if_patched(Path(environment.site), label.pinned | label.contested, trial.started)

@@ -78,7 +78,7 @@ def read_summary(folder: Path) -> Summary | None:
     if not all(
         cells.issuperset(item.cells) for items in (summary.comparisons, summary.findings, questions) for item in items
     ):
-        raise DamagedRun(folder, "is damaged: summary.json compares a cell that it does not list")
+        raise DamagedRun(folder, "is damaged: summary.json compares a configuration that it does not list")
     add_purposes(header := read_header(folder), summary.cells)
     add_gpus(header, summary.cells)
     relabel_mixtures(summary.cells, summary.findings)
@@ -103,7 +103,7 @@ def read_with_summary(folder: Path) -> tuple[Run, Summary | None]:
 
 def _gap_between(run: Run, summary: Summary) -> str | None:
     if {id: cell.at for id, cell in run.cells.items()} != {cell.id: cell.at for cell in summary.cells}:
-        return "cells.jsonl and summary.json list different cells"
+        return "cells.jsonl and summary.json list different configurations"
     for cell in summary.cells:
         outcomes = Counter[str](trial.outcome for trial in run.counted(cell.id))
         warm_up = run.warm_up(cell.id)
@@ -135,11 +135,11 @@ def _read_records(folder: Path) -> Run:
     run.profiles = list(_lines(folder, "profiles.jsonl", Profile))
     asked = [*(pair.cells for pair in run.pairs), *(question.cells for question in run.questions)]
     if not all(question.is_whole for question in run.questions):
-        raise DamagedRun(folder, "is damaged: a question in questions.jsonl lacks its cells or its metric")
+        raise DamagedRun(folder, "is damaged: a question in questions.jsonl lacks its configurations or its metric")
     if not run.cells.keys() >= {*run.trials, *(cell for cells in asked for cell in cells)}:
-        raise DamagedRun(folder, "is damaged: cells.jsonl lacks a cell that has trials or is compared")
+        raise DamagedRun(folder, "is damaged: cells.jsonl lacks a configuration that has trials or is compared")
     if any(pair.axis not in run.cells[cell].at for pair in run.pairs for cell in pair.cells):
-        raise DamagedRun(folder, "is damaged: pairs.jsonl compares cells along an axis that they are not on")
+        raise DamagedRun(folder, "is damaged: pairs.jsonl compares configurations along an axis that they are not on")
     run.audits = {audit.cell: audit.forks for audit in _lines(folder, "audits.jsonl", Audit)}
     for path in folder.glob("locks/[!.]*.txt"):
         run.locks[path.stem] = _bytes(folder, f"locks/{path.name}").decode(errors="replace").replace("\r\n", "\n")

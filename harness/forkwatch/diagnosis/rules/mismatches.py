@@ -4,7 +4,7 @@ from itertools import combinations
 
 from forkwatch.diagnosis.case import Case
 from forkwatch.diagnosis.claims import Claim, Match, derived, guessed, seen
-from forkwatch.diagnosis.ranks import GroupId, Ranks
+from forkwatch.diagnosis.ranks import GroupId, Ranks, acting_thread
 from forkwatch.diagnosis.rules.ranks import MAKING_A_GROUP, is_standstill, places_of
 from forkwatch.model.evidence import Statement
 from forkwatch.snapshot.collectives import collective_of
@@ -37,16 +37,16 @@ def groups_made_differently(case: Case) -> Match | None:
 
 
 def collectives_from_two_threads(case: Case) -> Match | None:
-    for ranks in case.graph.ranks if is_standstill(case) else ():
-        for other in (thread for thread in ranks.process.threads if thread is not ranks.thread):
-            groups = {thread.call.get("group") for thread in (ranks.thread, other)}
-            if (
-                (call := collective_of(ranks.process, other))
-                and call not in _PAIRED
-                and _may_be_one_group(case, groups)
-            ):
+    by_number = {process.rank: process for process in case.tree.processes.values()}
+    merged = case.graph.ranks if is_standstill(case) else ()
+    # Ranks are merged by their acting threads, so any of them may be the one that has a second.
+    for ranks, process in ((ranks, by_number[number]) for ranks in merged for number in ranks.numbers):
+        acting = acting_thread(process)
+        for other in (thread for thread in process.threads if thread is not acting):
+            groups = {thread.call.get("group") for thread in (acting, other)}
+            if (call := collective_of(process, other)) and call not in _PAIRED and _may_be_one_group(case, groups):
                 caller = next((frame for frame in other.frames if "c10d" not in frame.file), None)
-                observed = [seen("second_thread", caller, rank=ranks.process.rank, thread=other.name, call=call)]
+                observed = [seen("second_thread", caller, rank=process.rank, thread=other.name, call=call)]
                 key = (ranks.collective, *places_of(case.graph.ranks))
                 return Match(guessed("collectives_from_two_threads"), key, observed)
     return None

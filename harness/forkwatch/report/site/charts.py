@@ -44,7 +44,9 @@ def _chart(along: str, metric: str, lines: Lines, marks: Marks, cells: int) -> d
     loose = [each for name in points if name not in joined for each in points[name]]
     notes = [f"All with {shared}."] if shared else []
     if loose:
-        notes.append(f"Grey marks {plural(len(loose), 'cell')} with other settings or versions. Point at one for them.")
+        notes.append(
+            f"Grey marks {plural(len(loose), 'configuration')} with other settings or versions. Point at one for them."
+        )
     if missing := cells - sum(map(len, points.values())):
         why = f"no {along} version" + (", or only failures" if metric == HANG_RATE else ", or no such time")
         why += f", or not among the last {_MOST_VALUES}" if len(xs) == _MOST_VALUES else ""

@@ -1,0 +1,97 @@
+"""One clear message, the contract's status, and nothing half-written."""
+
+import os
+
+import pytest
+
+from forkwatch.cli.main import main
+
+
+@pytest.fixture(autouse=True)
+def in_a_project(tmp_path, monkeypatch, shared_variables):
+    monkeypatch.chdir(tmp_path)
+    for name, value in shared_variables.items():
+        monkeypatch.setenv(name, value)
+    (tmp_path / "ok.py").write_text("pass")
+    yield
+    assert not (tmp_path / "results").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("rnu", "Did you mean 'run'?"),
+        ("run", "name a scenario"),
+        ("run lightning_in_rey", "Did you mean 'lightning_in_ray'?"),
+        ("run missing.py", "missing.py does not exist"),
+        ("run ok.py --trails 3", "Did you mean '--trials'?"),
+        ("run ok.py --trials 0", "--trials: '0' is not a whole number"),
+        ("run ok.py --jobs many", "--jobs: 'many'"),
+        ("run ok.py --timeout -1", "not a duration"),
+        ("run ok.py --timeout nan", "not a duration"),
+        ("run ok.py --start-method spwan", "Did you mean 'spawn'?"),
+        ("run ok.py --vary demo", "NAME=VALUE"),
+        ("run ok.py --vary demo=one", "not a version"),
+        ("run ok.py --vary demo>=5", "no release of demo matches >=5"),
+        ("run ok.py --vary nothing=latest", "no package called 'nothing'"),
+        ("run ok.py --vary undated=latest --as-of 2024-01-01", "no upload times"),
+        ("run ok.py --with ./nowhere", "does not exist"),
+        ("run ok.py --with demo=1", "not a requirement"),
+        ("run ok.py --lock /dev/null", "is empty"),
+        ("run ok.py --python three", "not a Python"),
+        ("run ok.py --as-of 03/04/2022", "more than one day"),
+        ("run ok.py --env A=1 --vary-env A=1,2", "both set and varied"),
+        ("run ok.py --metric hangs", "Did you mean 'hang_rate'?"),
+        ("run ok.py --results ok.py/results", "is not a folder"),
+        ("run ok.py --results /proc/results", "cannot write results"),
+        ("run ok.py --resume", "no unfinished run"),
+        ("run pool_in_ray --param wya=close", "Did you mean 'way'?"),
+        ("run pool_in_ray --param way=shut", "Valid: terminate, close"),
+        ("matrix defualt", "Did you mean 'default'?"),
+        ("matrix --block lihgtning", "Did you mean 'lightning'?"),
+        ("compare 1.0 2.0", "holds no results"),
+        ("explain 99999999", "there is no process"),
+    ],
+)
+def test_command_lines(capsys, words, message):
+    assert main(words.split()) == 2
+    output, errors = capsys.readouterr()
+    assert not output
+    assert message in errors.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[default.a]\nscenario = "ok.py"\ntimeuot = 3', "[default.a]: unknown key 'timeuot'. Did you mean 'timeout'?"),
+        ('[default.a]\nscenario = "ok.py"\npython = 3.9.1', "line 3"),
+        ('[default.a]\nscenario = "ok.py"\nvary = { demo = [] }', "the list is empty"),
+        ('[default.a]\nscenario = "ok.py"\nknown = [{ metric = "hang_rate" }]', "`before`"),
+        ('[default.a]\nscenario = "ok.py"\ntrials = [1, 2]', "whole number"),
+        ('[default.a]\npython = "3.9"', "either a scenario or a command"),
+        ('[default]\nscenario = "ok.py"', "in no block"),
+        ('[default.a]\nscenario =\u00a0"ok.py"', "no-break space"),
+        ("", "has no blocks"),
+        (
+            '[default.a]\nscenario = "ok.py"\n' + "".join(f"param.p{n} = [1, 2, 3, 4]\n" for n in range(20)),
+            "1,099,511,627,776",
+        ),
+    ],
+)
+def test_matrix_files(capsys, tmp_path, text, message):
+    (tmp_path / "forkwatch.toml").write_text(text)
+    assert main(["matrix"]) == 2
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "words", [["run", "--trials=1", "--", "true"], ["run", "--trials=1", "--json", "--", "true"], ["list"]]
+)
+def test_a_closed_pipe_gives_the_usual_status(forkwatch, words):
+    reader, writer = os.pipe()
+    os.close(reader)
+    process = forkwatch.start(*words, stdout=writer)
+    os.close(writer)
+    assert "Error" not in process.communicate(timeout=60)[1]
+    assert process.returncode == 141
+    assert len(list(forkwatch.folder.glob("results/*/*/summary.json"))) == (words[0] == "run")

@@ -1,0 +1,121 @@
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+from driver import PROGRAMS
+
+MECHANISMS = PROGRAMS / "mechanisms.py"
+
+
+# argument: the rule, words that must appear, and whether every edge of a cycle can be seen
+HANGS = {
+    "lock_order": ("lock_order", "thread helper waits for a lock", True),
+    "reentrant_lock_order": ("lock_order", "different orders", True),
+    "join_holding": ("waits_holding_a_lock", "use_first", True),
+    "result_holding": ("waits_holding_a_lock", "use_first", False),
+    "fork_holding": ("lock_held_at_fork", "forked inside a block", False),
+    "handler_reenters": ("lock_taken_twice", "SIGUSR1 handler", True),
+    "import_joins": ("import_deadlock", "import of plugins", True),
+    "gil": ("gil_deadlock", "waits for the GIL", True),
+    "owner_ended": ("lock_owner_ended", "no living thread", False),
+    "holder_killed": ("worker_died", "SIGKILL", False),
+    "sibling_died_holding": ("lock_holder_died", "SIGKILL", False),
+    "sibling_never_signalled": ("awaited_worker_died", "exited with 3", False),
+    "nested_tasks": ("waits_for_its_own_service", "another pool", False),
+    "loop_blocks_itself": ("waits_for_its_own_service", "await it", False),
+    "producer_raises": ("nobody_left", "ZeroDivisionError", False),
+    "task_not_done": ("nobody_left", "task_done()", False),
+    "pool_of_the_parent": ("lost_python_thread", "anew in the child", False),
+    "unsendable_item": ("result_was_dropped", "cannot pickle", False),
+    "engine_killed_under_a_loop": ("worker_died", "SIGKILL", False),
+    "writes_holding": ("waits_holding_a_lock", "full pipe", True),
+    "handler_waits": ("stuck_in_a_handler", "SIGUSR1 handler", False),
+    "leaked_lock": ("holder_is_stuck", "thread helper owns the lock", False),
+    "lock_order_of_objects": ("lock_order", "different orders", True),
+    "child_takes_it_twice": ("lock_taken_twice", "not reentrant", True),
+    "under_a_shell": ("waits_holding_a_lock", "use_first", True),
+}
+
+
+HEALTHY = [line[4:-3] for line in MECHANISMS.read_text().splitlines() if line.startswith("def healthy_")]
+
+
+@pytest.fixture
+def explained(forkwatch):
+    """Starts a program outside any trial, with its errors going to a file, and explains it."""
+
+    def explain(*words):
+        with open(forkwatch.folder / "log", "w") as log:
+            process = forkwatch.spawn([sys.executable, *words], stdout=subprocess.DEVNULL, stderr=log)
+        time.sleep(1)
+        return forkwatch.json("explain", process.pid, status=0)
+
+    yield explain
+    forkwatch.end_everything()
+
+
+def as_trials(forkwatch, names):
+    """Returns each program's report, as a trial's."""
+    block = 'scenario = "{}"\nargs = ["{}"]\nstart-method = "fork"\ntrials = 1\ntimeout = 3\noverlap = true\n'
+    forkwatch.script("".join(f"[default.{name}]\n{block.format(MECHANISMS, name)}" for name in names), "forkwatch.toml")
+    blocks = {cell["id"]: cell["block"] for cell in forkwatch.json("matrix", "--jobs=3")["cells"]}
+    reports = forkwatch.reports()
+    return {blocks[report["cell"]]: report for report in reports}
+
+
+def verdict(report, words=""):
+    cycle = any(link.get("cycle") for link in report["chain"])
+    return (report.get("diagnosis") or {}).get("rule"), words if words in report["explanation"] else None, cycle
+
+
+def test_each_mechanism_gets_its_cause_and_a_cycle_only_where_no_edge_is_guessed(forkwatch):
+    reports = as_trials(forkwatch, HANGS)
+    assert {name: verdict(reports[name], HANGS[name][1]) for name in HANGS} == HANGS
+    assert reports.pop("under_a_shell")["signature"] == reports["join_holding"]["signature"]
+    assert len({report["signature"] for report in reports.values()}) >= len(reports) - 1  # one fault, two waits
+
+
+def test_missing_end_markers_are_one_hang_whichever_consumer_holds_the_queues_lock(forkwatch):
+    names = ["joins_the_only_consumer", "joins_the_reading_consumer", "joins_a_queued_consumer"]
+    reports = as_trials(forkwatch, names)
+    expected = ("waiting_for_each_other", "send child what it expects", True)
+    assert {name: verdict(reports[name], expected[1]) for name in names} == dict.fromkeys(names, expected)
+    assert len({report["signature"] for report in reports.values()}) == 1
+
+
+def test_a_healthy_wait_gets_no_cause_and_no_cycle(forkwatch):
+    reports = as_trials(forkwatch, HEALTHY)
+    assert {name: verdict(reports[name]) for name in HEALTHY} == dict.fromkeys(HEALTHY, (None, "", False))
+    assert "thread helper sleeps in" in reports["healthy_holder"]["explanation"]
+
+
+@pytest.mark.parametrize("name", ["lock_order", "gil", "producer_raises", "fork_holding"])
+def test_explain_is_as_good_as_a_trial(explained, name):
+    report = explained(MECHANISMS, name)
+    assert verdict(report, HANGS[name][1]) == HANGS[name]
+    assert "`forkwatch run` would add how often it hangs" in report["explanation"]
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="the library needs a C compiler")
+def test_any_librarys_threads_are_missed_in_a_forked_child(forkwatch, explained):
+    source = """
+        #include <pthread.h>
+        #include <semaphore.h>
+        static sem_t asked, answered; static pthread_t server;
+        static void *serve(void *unused) { for (;;) { sem_wait(&asked); sem_post(&answered); } }
+        int ask(void) {
+            if (!server) pthread_create(&server, 0, serve, 0);
+            sem_post(&asked);
+            return sem_wait(&answered) + 1;
+        }
+    """
+    forkwatch.execute(["cc", "-shared", "-fPIC", "-pthread", "-o", "libown.so", forkwatch.script(source, "own.c")])
+    script = forkwatch.script(
+        "import ctypes, os\nask = ctypes.CDLL('./libown.so').ask\nask()\nos.wait() if os.fork() else ask()"
+    )
+    (hang,) = forkwatch.cell(script, "--trials=1", "--timeout=2", "--overlap")["hangs"]
+    outside = explained(script)
+    assert hang["title"] == outside["title"] == "a forked child waits for libown threads that exist only in its parent"
+    assert "libown.so ask" in hang["explanation"]

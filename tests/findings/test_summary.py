@@ -1,0 +1,33 @@
+import random
+from pathlib import Path
+from statistics import median
+
+import pytest
+
+from bench.calibration import compare_rates, run_raises_false_alarm
+from forkwatch.findings.comparisons import compare_pair
+from forkwatch.model.records import Trial
+from forkwatch.model.run import Run
+from forkwatch.plan.blocks import read_block
+from forkwatch.plan.cells import make_plan
+
+
+def test_whole_runs_raise_a_false_alarm_at_most_5_percent_of_the_time():
+    chance = random.Random(1)
+    assert sum(run_raises_false_alarm(chance, 2) for _ in range(400)) <= 0.05 * 400
+
+
+@pytest.mark.parametrize("metrics", ["hang_rate", "step:*", "fact:*", "hang_rate,failure_rate,step:*,fact:*"])
+def test_the_alphas_of_a_runs_comparisons_add_up_to_5_percent(metrics):
+    plan = make_plan([read_block("b", {"command": "true", "vary-env": "A=1,2,3,4", "metric": metrics}, Path())])
+    run = Run(header=None, cells={job.cell.id: job.cell for job in plan.jobs})
+    for cell in run.cells:
+        run.add(Trial(cell=cell, number=1, round=1, outcome="ok", seconds=1, steps={"a": 1}, facts={"x": 1, "y": 2}))
+    assert sum(each.alpha for pair in plan.pairs for each in compare_pair(run, pair)) == pytest.approx(0.05)
+
+
+def test_a_frequent_hang_is_found_in_a_dozen_pairs():
+    chance = random.Random(2)
+    verdicts, pairs = zip(*(compare_rates(chance, (0, 0.6)) for _ in range(100)), strict=True)
+    assert set(verdicts) == {"changed"}
+    assert median(pairs) <= 12

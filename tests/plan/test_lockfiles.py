@@ -1,0 +1,47 @@
+from pathlib import Path
+
+import pytest
+from support.saved_files import saved
+
+from forkwatch.model.errors import BadInput
+from forkwatch.plan.lockfiles import read_lock
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        (
+            '[[package]]\nname = "a"\nversion = "1"\npython-versions = "*"\n[metadata]\nlock-version = "2.0"',
+            "poetry export",
+        ),
+        ('[metadata]\nlock_version = "4.5"\ncontent_hash = "x"\n[[package]]\nname = "a"', "pdm export"),
+        ('{\n  "_meta": {},\n  "default": {}\n}', "pipenv requirements"),
+        ("name: mine\ndependencies:\n  - python=3.9\n  - pip", "conda run"),
+        ("# platform: linux-64\nnumpy=1.21.0=py39h_0", "conda run"),
+        ("@EXPLICIT\nhttps://conda.example/a.conda", "conda run"),
+        ("version: 6\nenvironments:\n  default: {}", "pixi run"),
+        ('[project]\nname = "a"\nversion = "1"', "uv lock"),
+        ("from setuptools import setup\nsetup(name='a')", "uv pip compile"),
+        ("Package Version\n------- -------\nidna    3.3", "pip freeze"),
+        ("idna=3.3", "no requirement"),
+        ("# only a comment", "names no package"),
+    ],
+)
+def test_a_file_that_uv_cannot_install_is_refused_by_name(tmp_path, text, advice):
+    with pytest.raises(BadInput, match=advice):
+        read_lock(saved(tmp_path, text))
+
+
+def test_includes_have_limits_and_a_diamond_is_read_once(tmp_path):
+    for depth in range(60):
+        (tmp_path / f"{depth}.txt").write_text(f"p{depth}\n" + f"-r {depth + 1}.txt\n" * 2 * (depth < 59))
+    assert len(read_lock(tmp_path / "9.txt").text.split()) == 51
+    with pytest.raises(BadInput, match="more than 50 deep"):
+        read_lock(tmp_path / "8.txt")
+    (tmp_path / "59.txt").write_text("-c 58.txt")
+    with pytest.raises(BadInput, match=r"58\.txt → 59\.txt → 58\.txt"):
+        read_lock(tmp_path / "50.txt")
+    with pytest.raises(BadInput, match="limit of 32 MB"):
+        read_lock(Path("/dev/zero"))
+    with pytest.raises(BadInput, match="20,000 entries"):
+        read_lock(saved(tmp_path, "./a\n" * 20_001))

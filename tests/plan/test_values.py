@@ -1,0 +1,27 @@
+import datetime
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from forkwatch.model.durations import parse_duration
+from forkwatch.model.errors import BadInput
+from forkwatch.plan import values
+from forkwatch.plan.groups import parse_shard
+
+
+@given(
+    st.dates(datetime.date(2000, 1, 1), datetime.date(2099, 1, 1)),
+    st.sampled_from(["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%b %d, %Y", "%Y%m%d"]),
+)
+def test_a_date_is_never_misread(day, spelling):
+    try:
+        assert values.parse_day(day.strftime(spelling)) == day.isoformat()
+    except BadInput:
+        assert "/" in spelling
+        assert day.day <= 12
+
+
+@given(st.integers(0, 99), st.integers(0, 99), st.integers(1, 999))
+def test_durations_and_shards(hours, minutes, seconds):
+    assert parse_duration(f"{hours}h {minutes}m{seconds}s") == hours * 3600 + minutes * 60 + seconds
+    assert parse_shard(f"{seconds}/{seconds + hours}") == (seconds, seconds + hours)

@@ -1,0 +1,53 @@
+"""A real Ray cluster of two nodes, on loopback inside a namespace."""
+
+import json
+import sys
+
+import pytest
+from driver import ON_LOOPBACK, PROGRAMS
+from package_index import wheel
+
+from forkwatch.trial.variables import STAY_ON_LOOPBACK
+
+
+def test_an_unreachable_cluster_is_reported(forkwatch):
+    assert "no cluster answers" in forkwatch("run", "--cluster=127.0.0.1:9", "--", "true", status=3).stderr
+
+
+@pytest.mark.e2e
+def test_a_lost_node_costs_a_retry_and_nothing_of_ray_reaches_a_trial(forkwatch, namespaces):
+    script = forkwatch.script("""
+        import os, signal, time, beside, packed
+        assert open("data/in.txt").read() == "here" and not os.path.exists(".env")
+        from forkwatch_probe import fact
+        fact("ray", sorted(name for name in os.environ if name.startswith(("RAY_", "OMP_", "SPT_"))))
+        fact("blocked", len(signal.pthread_sigmask(signal.SIG_BLOCK, [])))
+        fact("handlers", [signal.getsignal(signal.SIGTERM) == signal.SIG_DFL, signal.getsignal(2) != signal.SIG_IGN])
+        fact("gpus", os.environ.get("CUDA_VISIBLE_DEVICES"))
+        time.sleep(0.3)
+    """)
+    forkwatch.script("{}", "ray_bootstrap_config.yaml")
+    (forkwatch.folder / "data").mkdir()
+    for name in ("beside.py", "data/in.txt", ".env"):
+        forkwatch.script("here" if name.endswith(".txt") else "", name)
+    (forkwatch.folder / "packed-1-py3-none-any.whl").write_bytes(wheel("packed", "1", ""))
+    words = (
+        script,
+        f"--python={sys.executable}",
+        "--vary-env=A=1,2",
+        "--vary-env=B=x,y",
+        "--compare=env:A",
+        "--trials=8",
+        "--with=./packed-1-py3-none-any.whl",
+    )
+    env = STAY_ON_LOOPBACK | {"HOME": str(forkwatch.folder)}
+    done = forkwatch.execute([*ON_LOOPBACK, sys.executable, PROGRAMS / "two_nodes.py", *words], env=env, seconds=700)
+    assert done.returncode == 0, done.stderr
+    assert "A node was lost" in done.stderr
+    cells = json.loads(done.stdout[done.stdout.index('{\n "format"') :])["cells"]
+    assert [cell["outcomes"] for cell in cells] == [{"ok": 8, "hang": 0, "error": 0, "crash": 0}] * 4
+    assert len(forkwatch.stored("trials.jsonl")) == 4 * 9
+    ours = sorted(name for name in STAY_ON_LOOPBACK if name.startswith("RAY_"))
+    facts = {"forks": 0, "ray": ours, "blocked": 0, "handlers": [True, True], "gpus": ""}
+    assert all(cell["facts"] == facts for cell in cells)
+    assert (forkwatch.folder / "too_big").read_text().startswith("3 forkwatch: no node of the cluster has 64 CPUs")

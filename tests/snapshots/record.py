@@ -1,0 +1,90 @@
+"""Records the snapshots in this folder again, from programs that really hang: `python tests/snapshots/record.py`.
+
+Each file is named after the rule that must fit it, or is a healthy wait, which none may fit.
+"""
+
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import msgspec
+
+import forkwatch
+from forkwatch.runner import scheduler
+
+HERE = Path(__file__).parent
+TORCH = {"python": "3.9", "with_": "torch==1.12.1", "timeout": 20}
+PROGRAMS = {
+    "inherited_signal_handler": "inherited_handler.py",
+    "lock_held_at_fork": "lock_at_fork.py",
+    "lost_python_thread": "lost_executor.py",
+    "lost_native_pool": "openmp.py",
+    "nobody_reads": "full_queue.py",
+    "pipe_never_ends": "inherited_pipe.py",
+    "worker_died": "dead_worker.py",
+    "endless_respawning": "respawning.py",
+    "result_thread_died": "unpicklable_error.py",
+    "missing_main_guard": "no_main_guard.py",
+    "wait_during_exit": "stuck_at_exit.py",
+    "polling_for_a_lock": "file_lock.py poll",
+    "file_lock_cycle": "file_lock.py",
+    "tasks_wait_for_each_other": "idle_loop.py",
+    "waiting_for_each_other": "both_listen.py",
+    "cannot_be_pickled": "unpicklable_target.py",
+    "pool_has_no_workers": "executors.py retiring",
+    "executor_missed_its_shutdown": "executors.py cancelling",
+    "lock_order": "mechanisms.py lock_order",
+    "waits_holding_a_lock": "mechanisms.py join_holding",
+    "lock_taken_twice": "mechanisms.py handler_reenters",
+    "import_deadlock": "mechanisms.py import_joins",
+    "gil_deadlock": "mechanisms.py gil",
+    "lock_owner_ended": "mechanisms.py owner_ended",
+    "lock_holder_died": "mechanisms.py sibling_died_holding",
+    "awaited_worker_died": "mechanisms.py sibling_never_signalled",
+    "waits_for_its_own_service": "mechanisms.py nested_tasks",
+    "nobody_left": "mechanisms.py producer_raises",
+    "result_was_dropped": "mechanisms.py unsendable_item",
+    "stuck_in_a_handler": "mechanisms.py handler_waits",
+    "holder_is_stuck": "mechanisms.py leaked_lock",
+    "healthy_holder": "mechanisms.py healthy_holder",
+    "healthy_alarm": "mechanisms.py healthy_alarm",
+    "healthy_after_a_pool": "mechanisms.py healthy_after_a_pool",
+    "ranks_in_different_collectives": "ranks.py uneven",
+    "ranks_in_different_groups": "ranks.py other_group",
+    "groups_made_differently": "ranks.py own_groups",
+    "ranks_disagree_on_the_root": "ranks.py other_root",
+    "collectives_from_two_threads": "ranks.py two_threads",
+    "ranks_wait_for_each_other": "ranks.py all_receive",
+    "rank_is_elsewhere": "ranks.py loader",
+    "rank_is_gone": "ranks.py gone",
+    "ranks_never_meet": "process_group",
+}
+
+
+def record(name):
+    program, *arguments = PROGRAMS[name].split()
+    target, settings = str(HERE.parent / "programs" / program), {"args": arguments, "timeout": 4}
+    if program == "ranks.py":
+        target, settings = ["torchrun", "--nproc_per_node=3", target, *arguments], TORCH
+    elif program == "process_group":
+        target, settings = program, TORCH | {"param": {"fault": "missing_rank"}}
+    elif arguments == ["cancelling"]:
+        settings["python"] = "3.9"
+    explain = scheduler.explain_trial
+
+    def save(trial, snapshot):
+        users = {path: text for path, text in snapshot.sources.items() if "/programs/" in path}
+        text = msgspec.json.encode(msgspec.structs.replace(snapshot, sources=users)).decode()
+        text = re.sub(r"/[\w./-]*(?=/lib/python3|/probe/[0-9a-f]{16}/)", "/usr", text.replace(str(HERE.parent), ""))
+        (HERE / f"{name}.json").write_text(text + "\n")
+        return explain(trial, snapshot)
+
+    scheduler.explain_trial = save
+    with tempfile.TemporaryDirectory() as results:
+        forkwatch.measure(target, trials=1, results=results, **settings)
+    scheduler.explain_trial = explain
+
+
+for name in sys.argv[1:] or PROGRAMS:
+    record(name)

@@ -1,0 +1,36 @@
+import re
+
+import pytest
+from support.stand_ins import NVIDIA_SMI, install
+
+from forkwatch.store.machine import visible_gpus
+
+
+@pytest.mark.parametrize(
+    ("chosen", "gpus"),
+    [
+        ("", []),
+        ("-1", []),
+        ("1", ["Second"]),
+        ("1,-1,0", ["Second"]),
+        ("7", []),
+        ("GPU-bb22,GPU-aa11-0", ["Second", "First"]),
+        ("GPU-ff", []),
+        ("MIG-cc33", ["Second MIG"]),
+        ("MIG-GPU-bb22-0/1/0", ["Second MIG"]),
+    ],
+)
+def test_visible_devices_are_read_as_cuda_reads_them(forkwatch, monkeypatch, chosen, gpus):
+    install(forkwatch, "nvidia-smi", NVIDIA_SMI)
+    monkeypatch.setenv("PATH", forkwatch.variables["PATH"])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", chosen)
+    assert list(visible_gpus.__wrapped__()) == gpus
+
+
+def test_a_hosted_runner_is_one_machine_and_any_machine_can_be_named(forkwatch):
+    def machine(**variables):
+        return forkwatch.json("run", "--trials=1", "--", "true", env=variables)["machine"]
+
+    assert re.fullmatch(r"github-[a-z0-9-]+-\d+c.*", machine(RUNNER_ENVIRONMENT="github-hosted"))
+    assert machine(FORKWATCH_MACHINE="ci.pool-1") == "ci.pool-1"
+    assert "names a folder" in forkwatch("run", "--", "true", env={"FORKWATCH_MACHINE": "../x"}, status=2).stderr

@@ -1,0 +1,63 @@
+"""Everything public comes from `forkwatch` itself."""
+
+import re
+import signal
+import sys
+
+import pytest
+from driver import ROOT, wait_until
+
+import forkwatch as package
+
+
+def called(forkwatch, call):
+    source = f"import forkwatch, pathlib\nif __name__ == '__main__':\n    summary = {call}\n"
+    said = "    print(summary.status, [(c.outcomes['ok'], c.outcomes['hang']) for c in summary.cells])"
+    done = forkwatch.execute([sys.executable, forkwatch.script(source + said, "caller.py")])
+    assert done.stderr == ""
+    return done.stdout.strip()
+
+
+@pytest.mark.parametrize(
+    ("call", "answer"),
+    [
+        ("pathlib.Path('job.py'), trials=2, args=[0], budget='1m', results='elsewhere'", "0 [(2, 0)]"),
+        ("['python', 'job.py', 600], trials=1, timeout=1", "1 [(0, 1)]"),
+        (
+            "'job.py', trials=1, args=['0'], with_=['trim'], vary={'demo': ['1.0', '1.1']}, strict=True",
+            "3 [(1, 0), (1, 0)]",
+        ),
+    ],
+)
+def test_one_call_measures_a_script_or_a_command(forkwatch, call, answer):
+    forkwatch.script("import sys, time\ntime.sleep(int(sys.argv[1]))", "job.py")
+    assert called(forkwatch, f"forkwatch.measure({call})") == answer
+    assert len([*forkwatch.folder.glob("elsewhere/*/*" if "elsewhere" in call else "results/*/*")]) == 1
+
+
+@pytest.mark.parametrize(
+    ("target", "settings", "words"),
+    [
+        (["true"], {"trails": 2}, "Did you mean 'trials'"),
+        ("nothing.py", {}, "nothing.py"),
+        (["true"], {"jobs": 0}, "jobs"),
+    ],
+)
+def test_bad_input_raises_an_error_that_names_it(tmp_path, target, settings, words):
+    with pytest.raises(package.BadInput, match=words):
+        package.measure(target, results=tmp_path, **settings)
+
+
+def test_every_public_name_is_there_and_in_the_manual():
+    public = (ROOT / "docs/reference.md").read_text().partition("## What is public")[2]
+    assert [name for name in package.__all__ if not re.search(rf"`{name}[`(]", public)] == []
+    assert all(getattr(package, name) for name in package.__all__)
+
+
+def test_ctrl_c_keeps_the_trials_and_stops_the_caller(forkwatch):
+    source = "import forkwatch\nforkwatch.measure(['sleep', '0.1'], trials=500)\nprint('went on')"
+    process = forkwatch.spawn([sys.executable, forkwatch.script(source)])
+    wait_until(lambda: forkwatch.stored("trials.jsonl"))
+    process.send_signal(signal.SIGINT)
+    output, errors = process.communicate(timeout=60)
+    assert not output and "KeyboardInterrupt" in errors and forkwatch.stored("trials.jsonl")

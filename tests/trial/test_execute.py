@@ -1,0 +1,42 @@
+import sys
+
+import pytest
+from driver import ONCE
+
+
+@pytest.mark.parametrize(
+    ("source", "outcome", "status"),
+    [
+        ("print('fine')", "ok", 0),
+        ("raise SystemExit(3)", "error", 1),
+        ("import os; os.abort()", "crash", 1),
+        ("import time; time.sleep(600)", "hang", 1),
+    ],
+)
+def test_the_four_outcomes(forkwatch, isolation, source, outcome, status):
+    cell = forkwatch.cell(forkwatch.script(source), *ONCE, "--timeout", "1.5", status=status)
+    assert cell["outcomes"] == {"ok": 0, "hang": 0, "error": 0, "crash": 0} | {outcome: 1}
+    assert cell["isolation"] == isolation
+    assert ("total" in cell["steps"]) == (outcome == "ok")
+
+
+def test_a_skipped_cell_gives_its_reason_and_fails_only_when_strict(forkwatch):
+    script = forkwatch.script("from forkwatch_probe import skip\nskip('no accelerator')")
+    cell = forkwatch.cell(script, status=0)
+    assert (cell["status"], cell["reason"], cell["trials"]) == ("skipped", "no accelerator", 0)
+    forkwatch("run", script, "--strict", status=3)
+
+
+def test_the_command_that_reproduces_names_the_interpreter_as_it_was_given(forkwatch):
+    script = forkwatch.script("raise SystemExit(1)")
+    forkwatch.execute([sys.executable, "-m", "venv", "--without-pip", "env"])
+    for given in ([], ["--python", "env/bin/python"]):
+        assert (
+            f"Again: {' '.join(['forkwatch run', script, *given])}\n" in forkwatch("run", script, *ONCE, *given).stdout
+        )
+
+
+def test_a_command_runs_in_the_environment(forkwatch):
+    cell = forkwatch.cell(*ONCE, "--with=demo==1.0", "--", "python", "-c", "import demo", status=0)
+    assert cell["packages"] == {"demo": "1.0"}
+    assert "no command 'no-such-tool'" in forkwatch.cell("--", "no-such-tool", status=3)["reason"]
