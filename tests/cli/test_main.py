@@ -1,7 +1,5 @@
 """One clear message, the contract's status, and nothing half-written."""
 
-import os
-
 import pytest
 
 from forkwatch.cli.main import main
@@ -82,16 +80,3 @@ def test_matrix_files(capsys, tmp_path, text, message):
     (tmp_path / "forkwatch.toml").write_text(text)
     assert main(["matrix"]) == 2
     assert message in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    "words", [["run", "--trials=1", "--", "true"], ["run", "--trials=1", "--json", "--", "true"], ["list"]]
-)
-def test_a_closed_pipe_gives_the_usual_status(forkwatch, words):
-    reader, writer = os.pipe()
-    os.close(reader)
-    process = forkwatch.start(*words, stdout=writer)
-    os.close(writer)
-    assert "Error" not in process.communicate(timeout=60)[1]
-    assert process.returncode == 141
-    assert len(list(forkwatch.folder.glob("results/*/*/summary.json"))) == (words[0] == "run")

@@ -10,7 +10,7 @@ def test_nights_blame_one_release_and_never_drift_on_to_it(forkwatch, uses_app):
 
     def night(day, status):
         summary = forkwatch.json("nightly", f"--as-of={day}", status=status)
-        (baseline,) = summary["search"]["baselines"].values()
+        (baseline,) = summary["night"]["baselines"].values()
         return summary, baseline
 
     _, first = night("2024-01-20", 0)
@@ -37,5 +37,5 @@ def test_a_baseline_that_cannot_be_built_is_not_replaced_unseen(forkwatch, uses_
         cold = {"FORKWATCH_CACHE": str(forkwatch.folder / "cold"), "UV_NO_CACHE": "1", "UV_DEFAULT_INDEX": index.url}
         second = forkwatch.json("nightly", "--as-of=2024-03-15", env=cold, status=1)
     assert [cell["outcomes"]["hang"] for cell in second["cells"]] == [1, 0]
-    assert second["search"]["baselines"] == first["search"]["baselines"]
+    assert second["night"]["baselines"] == first["night"]["baselines"]
     assert "rename the block" in second["warnings"][0]

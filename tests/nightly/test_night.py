@@ -85,7 +85,7 @@ def test_a_budget_that_leaves_the_new_lock_open_gives_3(forkwatch, publish, seco
     first = night(forkwatch, 1, 0)
     second = night(forkwatch, 2, 3, "--budget=5s", "--jobs=1")
     assert "No new regression" not in second["headline"]
-    assert second["search"]["baselines"] == first["search"]["baselines"]
+    assert second["night"]["baselines"] == first["night"]["baselines"]
 
 
 def test_a_known_slowdown_does_not_cover_for_another(forkwatch, publish):
@@ -171,7 +171,7 @@ def test_a_night_that_misses_its_control_moves_no_baseline(forkwatch, publish):
     follow(
         forkwatch, name, settings=f'metric = "hang_rate"\n[nightly.control]\ncommand = "true"\ntrials = 2\n{control}'
     )
-    assert night(forkwatch, 2, 3)["search"]["baselines"].items() >= first["search"]["baselines"].items()
+    assert night(forkwatch, 2, 3)["night"]["baselines"].items() >= first["night"]["baselines"].items()
 
 
 def test_a_night_that_the_first_release_stored_hands_on_its_baseline(forkwatch, publish):
@@ -180,5 +180,7 @@ def test_a_night_that_the_first_release_stored_hands_on_its_baseline(forkwatch, 
     (folder,) = forkwatch.folder.glob("results/*/*")
     (folder / "questions.jsonl").unlink()
     summary = json.loads((folder / "summary.json").read_text())
+    baselines = {key: {"lock": each["lock"]} for key, each in summary["night"]["baselines"].items()}
+    summary["search"] = {"night": summary["night"]["day"], "baselines": baselines}
     (folder / "summary.json").write_text(json.dumps({k: v for k, v in summary.items() if k not in ("night", "ledger")}))
     assert blamed(night(forkwatch, 2, 1))[0][1:] == ("1.0", "2.0", False)

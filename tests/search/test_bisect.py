@@ -27,7 +27,7 @@ def test_a_time_is_followed_when_that_is_what_differs(forkwatch, uses_demo):
 def test_other_failures_and_other_hangs_are_stepped_over(forkwatch, uses_demo):
     summary = forkwatch.json("bisect", *uses_demo, "demo", "1.3", "1.9", status=0)
     assert steps(summary) == [("regression", "demo", "1.8", "1.9")]
-    assert "1.3" in summary["search"]["stepped_over"]
+    assert "1.3" in summary["searched"]["stepped_over"]
     facts = forkwatch.json("bisect", *uses_demo, "demo", "1.5", "1.8", "--metric=fact:forks", status=0)
     assert steps(facts) == [("change", "demo", "1.6", "1.8")]
 

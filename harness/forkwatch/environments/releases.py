@@ -41,6 +41,10 @@ class IndexUnreachable(CannotMeasure):
     pass
 
 
+class _NoRelease(Exception):
+    pass
+
+
 class Index:
     """The releases that uv can see under some settings."""
 
@@ -137,7 +141,7 @@ class Index:
         wanted, is_cached, pythons = SpecifierSet(specifier), False, _pythons(python)
         while True:
             # The first answer has put the index's page into uv's cache, unless the index or a setting forbids that.
-            release = self._ask_once(package, str(wanted), [*options, "--offline", *pythons[0]]) if is_cached else None
+            release = self.ask(package, str(wanted), *options, "--offline", pythons=pythons[:1]) if is_cached else None
             release = release or self.ask(package, str(wanted), *options, pythons=pythons)
             if release is None or not wanted.contains(release.version, prereleases=True):
                 return
@@ -152,9 +156,12 @@ class Index:
         """Returns the release that uv picks from a range, or None. It drops from `pythons` those that get none."""
         pythons = pythons or _pythons(None)
         while pythons:
-            if release := self._ask_once(package, specifier, [*options, *pythons[0]]):
-                return release
-            del pythons[0]
+            try:
+                return self._ask_once(package, specifier, [*options, *pythons[0]])
+            except _NoRelease as reason:
+                if "python" not in str(reason).lower():
+                    break  # another Python would not help
+                del pythons[0]
         return None
 
     def _ask_once(self, package: str, specifier: str, options: list[str]) -> Release | None:
@@ -166,7 +173,7 @@ class Index:
             except ToolFailed as failure:
                 is_refused = self.settings.is_offline or re.search(r"\b40[13] [A-Z]", str(failure))
                 if "--offline" in options or (failure.code == NO_SOLUTION and not is_refused):
-                    return None
+                    raise _NoRelease(failure) from None
                 raise IndexUnreachable(
                     f"the package index is unreachable, asking for {package}. {_ADVICE} uv says: {failure}"
                 ) from None

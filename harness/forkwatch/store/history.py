@@ -32,13 +32,13 @@ def readable_runs(results: Path, summarizer: Summarizer, damaged: list[str]) -> 
         yield folder, run, summary
 
 
-def read_history(results: Path, summarizer: Summarizer) -> History:
+def read_history(results: Path, summarizer: Summarizer, *, with_reports: bool = False) -> History:
     history, blamed = History(), set[str]()
     for folder, run, summary in readable_runs(results, summarizer, history.damaged):
         scrubber = scrubber_for(given_to_cells(summary.cells))  # an older release may have missed a secret
         history.entries.append(Entry(folder, run.header, without_secrets(scrubber, summary)))
         blamed.update(cell for finding in summary.findings for cell in finding.cells)
-        for report in (report for reports in run.reports.values() for report in reports):
+        for report in (report for reports in run.reports.values() for report in reports if with_reports):
             kept = history.reports.setdefault(report.signature, {})
             kept.pop(report.cell, None)
             kept[report.cell] = without_secrets(scrubber, report)

@@ -40,7 +40,7 @@ def collectives_from_two_threads(case: Case) -> Match | None:
     by_number = {process.rank: process for process in case.tree.processes.values()}
     merged = case.graph.ranks if is_standstill(case) else ()
     # Ranks are merged by their acting threads, so any of them may be the one that has a second.
-    for ranks, process in ((ranks, by_number[number]) for ranks in merged for number in ranks.numbers):
+    for ranks, process in ((each, by_number[number]) for each in merged for number in each.numbers):
         acting = acting_thread(process)
         for other in (thread for thread in process.threads if thread is not acting):
             groups = {thread.call.get("group") for thread in (acting, other)}

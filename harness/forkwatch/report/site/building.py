@@ -29,7 +29,7 @@ def build_site(
     """
     if site.exists() and not (site.is_dir() and ((site / _MARK).exists() or not any(site.iterdir()))):
         raise BadInput(f"{site} exists, and is not a site that forkwatch built. Choose another folder with --output.")
-    history = read_history(results, summary_of)
+    history = read_history(results, summary_of, with_reports=True)
     try:
         site.absolute().parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=site.absolute().parent, prefix=".site-") as folder:
