@@ -92,7 +92,7 @@ def envs(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests that need no torch."""
-    run(session, ["pytest", *(session.posargs or ["-n", "3"])])
+    run(session, ["pytest", *(session.posargs or ["-n", "5"])])
 
 
 @nox.session

@@ -74,22 +74,27 @@ def real(tmp_path, namespaces):
     driver.end_everything()
 
 
-@pytest.fixture
-def browser():
+@pytest.fixture(scope="session")
+def chromium():
     if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("no Chromium is installed")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=program, timeout=120_000)
-        context = chromium.new_context(offline=True, permissions=["clipboard-read", "clipboard-write"])
-        page, problems = context.new_page(), []
-        page.on("console", lambda message: problems.append(message.text) if message.type == "error" else None)
-        page.on("pageerror", lambda error: problems.append(str(error)))
-        page.on("dialog", lambda dialog: (problems.append("a script ran"), dialog.dismiss()))
-        page.on("request", lambda r: None if r.url.startswith(("file:", "data:", "blob:")) else problems.append(r.url))
-        yield page
-        chromium.close()
+        yield (launched := playwright.chromium.launch(executable_path=program, timeout=120_000))
+        launched.close()
+
+
+@pytest.fixture
+def browser(chromium):
+    context = chromium.new_context(offline=True, permissions=["clipboard-read", "clipboard-write"])
+    page, problems = context.new_page(), []
+    page.on("console", lambda message: problems.append(message.text) if message.type == "error" else None)
+    page.on("pageerror", lambda error: problems.append(str(error)))
+    page.on("dialog", lambda dialog: (problems.append("a script ran"), dialog.dismiss()))
+    page.on("request", lambda r: None if r.url.startswith(("file:", "data:", "blob:")) else problems.append(r.url))
+    yield page
+    context.close()
     assert not problems
 
 

@@ -104,7 +104,9 @@ def test_a_missed_deadline_is_explained_as_a_trial_is(forkwatch, program, rule):
     report = json.loads((forkwatch.folder / "a.json").read_text())
     (hang,) = forkwatch.cell(script, "--trials=1", "--timeout=3", "--overlap")["hangs"]
     assert (report["diagnosis"]["rule"], report["signature"]) == (rule, hang["signature"])
-    assert report["explanation"].count("Seen:") == hang["explanation"].count("Seen:")
+    assert all(
+        report["explanation"].count(label) == hang["explanation"].count(label) for label in ("Seen:", "Derived:")
+    )
     assert done.stdout == "" and report["explanation"].split() == done.stderr.split("\n\n")[-2].split()
 
 
