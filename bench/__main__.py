@@ -2,13 +2,16 @@
 
 import sys
 
-from bench import calibration, dashboard, evidence, false_alarms, overhead, ranks, stress, verdicts, watching
+from bench import calibration, dashboard, evidence, false_alarms, overhead, ranks, slowdowns, stress, verdicts, watching
 
 BENCHMARKS = {
     "small": verdicts.small_script,
     "lightning": verdicts.lightning,
     "built-in": verdicts.built_in,
     "parking": verdicts.parking,
+    "slowdowns": slowdowns.small,
+    "slowdown-kinds": slowdowns.other_kinds,
+    "slowdown-torch": slowdowns.torch,
     "overhead": overhead.main,
     "watch": watching.own_cost,
     "watch-suite": watching.suite,

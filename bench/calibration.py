@@ -10,8 +10,8 @@ from forkwatch.findings.facts import compare_facts
 from forkwatch.model.metrics import EVERYTHING, HANG_RATE, TOTAL, Metric
 from forkwatch.model.records import Pair, Trial
 from forkwatch.model.run import Run
-from forkwatch.plan.cells import DEFAULT_MARGIN, DEFAULT_MAX_TRIALS, RUN_ALPHA, share_alpha
-from forkwatch.stats.latency import MOST_SAMPLES, judge_times
+from forkwatch.plan.cells import DEFAULT_MARGIN, DEFAULT_MAX_TRIALS, DEFAULT_SLOWER_THAN, RUN_ALPHA, share_alpha
+from forkwatch.stats.latency import judge_times
 from forkwatch.stats.sequential import RateTest, Verdict
 
 BINARY_TRIALS = 20
@@ -57,8 +57,9 @@ def run_raises_false_alarm(chance: random.Random, comparisons: int) -> bool:
                 test.add((chance.random() < rate, chance.random() < rate))
             if test.verdict == "changed":
                 return True
-        before, after = ([chance.lognormvariate(0, 0.4) for _ in range(MOST_SAMPLES)] for _ in "ab")
-        if judge_times(before, after, rules.alpha_for(pair, Metric("step", TOTAL))) == "changed":
+        times = [(chance.lognormvariate(0, 0.4), chance.lognormvariate(0, 0.4)) for _ in range(DEFAULT_MAX_TRIALS)]
+        alpha = rules.alpha_for(pair, Metric("step", TOTAL))
+        if any(judge_times(times[:count], alpha, DEFAULT_SLOWER_THAN) == "changed" for count in range(len(times))):
             return True
         if _coin_raises_false_alarm(chance, pair):
             return True

@@ -41,6 +41,14 @@ def test_one_call_measures_a_script_or_a_command(forkwatch, call, answer):
         (["true"], {"trails": 2}, "Did you mean 'trials'"),
         ("nothing.py", {}, "nothing.py"),
         (["true"], {"jobs": 0}, "jobs"),
+        (["true"], {"shard": (3, 2)}, "is no shard"),
+        (["true"], {"memory_limit": -1}, "memory_limit"),
+        (["true"], {"disk_limit": "1GB"}, "disk_limit"),
+        (["true"], {"seed": "a"}, "seed"),
+        (["true"], {"python": 3.10}, "as text"),
+        (["true"], {"vary": {"six": [1.10, 1.16]}}, "as text"),
+        (["true"], {"args": ["x"]}, "in the command itself"),
+        (None, {}, "is not a script"),
     ],
 )
 def test_bad_input_raises_an_error_that_names_it(tmp_path, target, settings, words):

@@ -1,6 +1,5 @@
 """Measures a script or a command from Python, in one call."""
 
-import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,12 +11,36 @@ from forkwatch.model.errors import BadInput, unknown
 from forkwatch.model.kinds import RUN
 from forkwatch.model.summary import Summary
 from forkwatch.plan.blocks import KEYS, read_block
+from forkwatch.plan.groups import parse_shard
 from forkwatch.plan.values import parse_count
 from forkwatch.runner.measuring import measure_blocks
 from forkwatch.runner.session import Options
 
-_OPTIONS = [field.name for field in dataclasses.fields(Options)]
-_READERS: dict[str, Callable[[str], object]] = {"results": Path, "budget": parse_duration, "jobs": parse_count}
+
+def _whole(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise BadInput(f"{value!r} is not a whole number.")
+    return value
+
+
+def _bytes(value: object) -> int:
+    if _whole(value) <= 0:
+        raise BadInput(f"{value} is not a positive number of bytes.")
+    return _whole(value)
+
+
+_OPTIONS: dict[str, Callable[[Any], object]] = {
+    "results": lambda value: Path(str(value)),
+    "budget": lambda value: parse_duration(str(value)),
+    "jobs": parse_count,
+    "seed": _whole,
+    "memory_limit": _bytes,
+    "disk_limit": _bytes,
+    "shard": lambda value: parse_shard("/".join(map(str, value)) if isinstance(value, tuple | list) else str(value)),
+    "cluster": str,
+    "gpus": lambda value: value and parse_count(value),
+    **dict.fromkeys(("dry_run", "resume", "allow_mps"), bool),
+}
 _SETTINGS = [key.replace("-", "_") + "_" * (key == "with") for key in KEYS if key not in ("scenario", "command")]
 
 
@@ -33,17 +56,26 @@ def measure(
         raise unknown("setting", name, [*_SETTINGS, *_OPTIONS])
     given = {name: value for name, value in settings.items() if value is not None}
     options = {name: given.pop(name) for name in _OPTIONS if name in given}
-    for name in options.keys() & _READERS.keys():
+    for name in options:
         try:
-            options[name] = _READERS[name](str(options[name]))
+            options[name] = _OPTIONS[name](options[name])
         except BadInput as error:
             raise BadInput(f"{name}: {error}") from None
+    if not isinstance(target, str | os.PathLike | list | tuple):
+        raise BadInput(f"{target!r} is not a script's path, a scenario's name or a command as a list.")
+    for name in (name for name in ("python", "vary") if _holds_a_float(_plain(given.get(name)))):
+        raise BadInput(f'{name}: write versions as text, such as "3.10". As a number, that is 3.1.')
     table = {"scenario" if isinstance(target, str | os.PathLike) else "command": target} | given
     block = read_block(RUN.name, {key.rstrip("_"): _plain(value) for key, value in table.items()}, Path())
     summary = measure_blocks(RUN.name, [block], Options(**options))
     if not (summary.complete or options.get("dry_run")):
         raise KeyboardInterrupt  # the run has caught the signal, to store its trials. The caller must still stop
     return concluded(summary, strict=strict)
+
+
+def _holds_a_float(value: object) -> bool:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return isinstance(value, float) or any(map(_holds_a_float, items))
 
 
 def _plain(value: object) -> object:

@@ -10,6 +10,7 @@ import os
 import sys
 import time
 
+from forkwatch_probe._clocks import thread_clocks
 from forkwatch_probe._events import emit
 
 TYPE_CHECKING = False
@@ -31,18 +32,20 @@ class step:
         self._pid = os.getpid()
         emit("begin", name=self._name, key=id(self), deadline=self._deadline)
         self._sampler = None
-        if os.environ.get("FORKWATCH_PROFILE") == self._name:
+        if os.environ.get("FORKWATCH_PROFILE") == self._name != "total":  # for that, the whole process is sampled
             from forkwatch_probe._sampler import Sampler
 
-            self._sampler = Sampler(self._name)
+            self._sampler = Sampler()
+        self._clocks = thread_clocks()
         self._began = time.perf_counter()
 
     def __exit__(self, error: object, *_: object) -> None:
         seconds = time.perf_counter() - self._began
         if os.getpid() == self._pid:  # a forked child leaves the block too, but the step is its parent's
+            clocks = [self._clocks, thread_clocks()]
             if self._sampler:
                 self._sampler.stop()
-            emit("end", name=self._name, key=id(self), seconds=seconds if error is None else None)
+            emit("end", name=self._name, key=id(self), seconds=seconds if error is None else None, clocks=clocks)
 
 
 def fact(name: str, value: object) -> None:

@@ -152,6 +152,6 @@ def install() -> None:
         after.pop(name)(sys.modules[name])
     sys.meta_path.insert(0, _ImportHook(after))
     if os.environ.get("FORKWATCH_PROFILE") == "total":
-        from forkwatch_probe._sampler import sample_whole_process
+        from forkwatch_probe._sampler import Sampler
 
-        sample_whole_process("total")
+        Sampler()

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import forkwatch as package
@@ -32,20 +34,22 @@ def test_each_kind_of_cause_is_found_and_they_add_up(forkwatch, metric, command)
     forkwatch.script("import subprocess, sys; subprocess.run([sys.executable, 'script.py'])", "launch.py")
     summary = forkwatch.json("run", "--vary-env=ARM=old,new", f"--metric={metric}", *(command or [script]), status=0)
     (finding,) = summary["findings"]
-    found = {(cause["what"], cause["where"].rpartition(" ")[2]): cause for cause in finding["causes"]}
+    found = {(cause["what"], re.sub(r":\d+", "", cause["where"])): cause for cause in finding["causes"]}
     assert found.keys() >= {
-        ("importing heavy", "<module>"),
-        ("sleeping", "connect"),
-        ("a forked pool", "count_devices"),
-        ("a subprocess", "<module>"),
-        ("running or waiting in crunch", "crunch"),
+        ("sleeping", "heavy.py <module>"),
+        ("sleeping", "script.py connect"),
+        ("a subprocess", "script.py <module>"),
+        ("time.monotonic", "script.py crunch"),
     }
-    assert found["importing heavy", "<module>"]["where"].startswith("library.py:1")
-    assert found["sleeping", "connect"]["before"] == 0 < 0.19 < found["sleeping", "connect"]["after"]
-    before, after = (arm["timing"]["median"] for arm in finding["arms"])
+    assert any(where == "script.py count_devices" for _, where in found)
+    assert found["sleeping", "heavy.py <module>"]["via"] == "library.py:1 <module>"
+    assert (
+        found["sleeping", "script.py connect"]["before"] == 0 < 0.15 < found["sleeping", "script.py connect"]["after"]
+    )
+    difference = finding["arms"][0]["timing"]["median"] * (finding["ratio"]["value"] - 1)
     explained = sum(cause["after"] - cause["before"] for cause in finding["causes"])
-    assert explained + finding["unexplained"] == pytest.approx(after - before, abs=1e-4)
-    assert explained > (after - before) / 2
+    assert explained + finding["unexplained"] == pytest.approx(difference, abs=1e-4)
+    assert explained > difference / 2
     # Profiled trials are in no count.
     assert sum(cell["trials"] + 1 for cell in summary["cells"]) == len(forkwatch.stored("trials.jsonl"))
 
@@ -68,4 +72,49 @@ def test_profiles_that_do_not_show_the_difference_give_no_cause(forkwatch):
         time.sleep(0.3 * (os.environ["ARM"] == "new" and "FORKWATCH_PROFILE" not in os.environ))
     """)
     done = forkwatch("run", script, "--vary-env=ARM=old,new", "--metric=step:total", status=0)
-    assert "Profiled trials did not show where the difference lies" in done.stdout
+    for words in ("Profiled trials did not show where the difference lies", "Fresh trials repeat it", "Next: "):
+        assert words in done.stdout
+
+
+def causes(forkwatch, source):
+    words = ("run", forkwatch.script(source), "--vary-env=ARM=0,1", "--metric=step:total")
+    (finding,) = forkwatch.json(*words, status=0)["findings"]
+    return [(cause["what"], cause["where"]) for cause in finding["causes"]]
+
+
+@pytest.mark.parametrize("start", ["Process(target=work).start(); active_children()[0].join()", "Pool(1).apply(work)"])
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_cause_is_followed_into_a_child(forkwatch, method, start):
+    source = f"""
+        import os, time
+        from multiprocessing import *
+        def work():
+            time.sleep(0.05)
+            time.sleep(0.02 + 0.3 * int(os.environ["ARM"]))
+        if __name__ == "__main__":
+            set_start_method("{method}")
+            {start}
+    """
+    assert causes(forkwatch, source)[0] == ("sleeping", "script.py:6 work")
+
+
+def test_what_got_faster_is_no_cause_of_a_slowdown(forkwatch):
+    source = """
+        import os, time
+        def mended(): time.sleep(0.15 * (os.environ["ARM"] == "0"))
+        def broken(): time.sleep(0.35 * (os.environ["ARM"] == "1"))
+        mended(), broken()
+    """
+    assert causes(forkwatch, source) == [("sleeping", "script.py:4 broken")]
+
+
+def test_a_librarys_new_call_into_another_is_named_with_its_line(forkwatch, uses_demo, releases):
+    checked = "import difflib\nrows = [f'{{n:9}} a' for n in range(150)]\n{}\ndef work(): pass\n"
+    releases(
+        {
+            "1.0": checked.format(""),
+            "1.1": checked.format("difflib.HtmlDiff().make_table(rows, [r + 'b' for r in rows] * 4)"),
+        }
+    )
+    (finding,) = forkwatch.json("run", *uses_demo, "--vary=demo=1.0,1.1", "--metric=step:total", status=1)["findings"]
+    assert (finding["causes"][0]["what"], finding["causes"][0]["where"]) == ("difflib.make_table", "demo.py:3 <module>")

@@ -15,7 +15,7 @@ from forkwatch.plan.cells import make_plan
 
 def test_steps_that_each_pass_add_up_to_a_finding_with_a_cause(forkwatch, uses_demo, releases):
     releases({f"1.{n}": sleeping(0.08 * 1.1**n) for n in range(5)})
-    summary = forkwatch.json("run", *uses_demo, "--vary=demo>=1", "--metric=step:work", status=1)
+    summary = forkwatch.json("run", *uses_demo, "--vary=demo>=1", "--metric=step:work", "--slower-than=20%", status=1)
     (finding,) = summary["findings"]
     assert (finding["before"], finding["after"], finding["drift"]) == ("1.0", "1.4", True)
     assert "demo.py" in finding["causes"][0]["where"]
@@ -24,7 +24,7 @@ def test_steps_that_each_pass_add_up_to_a_finding_with_a_cause(forkwatch, uses_d
 
 def simulated_run(medians, seed):
     table = {"command": "true", "vary": {"demo": [f"1.{n}" for n in range(len(medians))]}, "metric": "step:work"}
-    plan, chance = make_plan([read_block("b", table, Path())]), random.Random(seed)
+    plan, chance = make_plan([read_block("b", table | {"slower-than": "20%"}, Path())]), random.Random(seed)
     run = Run(Header(run="r", kind="run", started="2024-01-01T00:00:00Z", machine=Machine("m", "", 1, 1, "")))
     run.cells, run.pairs = {job.cell.id: job.cell for job in plan.jobs}, list(plan.pairs)
     for job, median in zip(plan.jobs, medians, strict=True):

@@ -1,6 +1,6 @@
 """Decision rules for one pair, on made-up trials."""
 
-from forkwatch.findings.rules import rate_verdict, rates_are_open, step_verdict
+from forkwatch.findings.rules import rate_verdict, rates_are_open
 from forkwatch.model.records import Known, Pair, Trial
 
 
@@ -26,9 +26,3 @@ def test_a_recovery_settles_a_pair_unless_another_rate_is_rising():
     hanging = trials(["hang"] * 8)
     assert not rates_are_open(pair(), hanging, trials(["ok"] * 8))
     assert rates_are_open(pair(), hanging, trials(["ok"] * 6 + ["error"] * 2))
-
-
-def test_times_of_trials_that_overlapped_are_never_judged():
-    for alone, verdict in ((True, "changed"), (False, "undecided")):
-        quick, slow = (trials(["ok"] * 10, seconds, alone) for seconds in (1.0, 3.0))
-        assert step_verdict(pair(), "total", quick, slow, final=True) == verdict

@@ -1,6 +1,26 @@
+import pytest
+
+from forkwatch.model.summary import Ratio
+from forkwatch.report.phrases import ratio_text
+
+
 def test_a_probes_time_always_says_whether_there_was_a_gpu(forkwatch, committed):
     for form in ("text", "markdown", "junit"):
         lines = forkwatch("compare", "1.6.5", "1.7.0", f"--format={form}").stdout.unwrapped.splitlines()
         probes = [line for line in lines if "probe time" in line]
         assert probes
         assert all("no GPU" in line for line in probes), form
+
+
+@pytest.mark.parametrize(
+    ("ratio", "text"),
+    [
+        ((1.031, 1.026, 1.037), "3.1% slower (2.6–3.7%)"),
+        ((0.88, 0.85, 0.91), "12% faster (9.0–15%)"),
+        ((0.4, 0.36, 0.5), "2.5× faster (2–2.78×)"),
+        ((1.02, 0.97, 1.07), "2.0% slower (3.0% faster to 7.0% slower)"),
+        ((1.2, None, None), "20% slower (too few pairs for an interval)"),
+    ],
+)
+def test_a_ratio_is_given_with_its_interval(ratio, text):
+    assert ratio_text(Ratio(*ratio)) == text

@@ -54,12 +54,12 @@ def test_identical_failures_end_a_cell_unless_its_trials_are_fixed():
 
 def test_a_hang_that_both_arms_have_does_not_stop_their_timing():
     for trials in sample(lambda _, number: "hang" if number % 5 == 1 else "ok", vary_env="A=1,2"):
-        assert sum(trial.alone and trial.outcome == "ok" for trial in trials) >= 6
+        assert sum(trial.alone and trial.outcome == "ok" for trial in trials) >= 5
 
 
 def test_only_timed_rounds_run_alone():
     for trials in sample(lambda *_: "ok", vary_env="A=1,2"):
-        assert [trial.alone for trial in trials] == [False] * 3 + [True] * 6 + [False] * 23
+        assert [trial.alone for trial in trials] == [False] * 3 + [True] * 5 + [False] * 24
 
 
 def test_no_trial_holds_the_machine_where_an_arm_soon_hangs():

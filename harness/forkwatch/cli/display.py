@@ -30,14 +30,15 @@ from forkwatch.runner.listener import Listener, Progress
 from forkwatch.runner.measuring import build_environments
 from forkwatch.runner.session import Options
 
-_PLAIN_EVERY = 20.0
+_PLAIN_EVERY, _BRIEF_EVERY = 20.0, 120.0
 _MOST_BARS = 40
 
 
 class Display(Listener):
     """Shows progress on standard error: one live line on a terminal, and otherwise a plain line now and then."""
 
-    def __init__(self, *, json: bool) -> None:
+    def __init__(self, *, json: bool, brief: bool = False) -> None:
+        self._brief, self._first_found = brief, False
         self._errors = plain_console(stderr=True)
         self._aside = Printer(self._errors)
         self.printer = self._aside if json else Printer(plain_console())
@@ -64,7 +65,7 @@ class Display(Listener):
             builds += f", downloading {'at most ' if download >= 1e6 else ''}{phrases.size(download)}"
         compared = f", {plural(len(pairs), 'comparison')}" if pairs else ""
         self.note(f"Plan: {plural(len(cells), 'configuration')}{compared}; {builds}.")
-        for block in dict.fromkeys(cell.block for cell in cells):
+        for block in () if self._brief else dict.fromkeys(cell.block for cell in cells):
             members = [cell for cell in cells if cell.block == block]
             axes = {axis: dict.fromkeys(cell.at[axis] for cell in members) for axis in members[0].at}
             spans = " × ".join(f"{Axis.parse(axis).name} {', '.join(values)}" for axis, values in axes.items())
@@ -94,7 +95,7 @@ class Display(Listener):
                 )
                 self._live.start()
             self._live.update(Text(text[: self._errors.width - 1], "dim"), refresh=True)
-        elif now - self._last_line >= _PLAIN_EVERY:
+        elif now - self._last_line >= (_BRIEF_EVERY if self._brief else _PLAIN_EVERY):
             self._last_line = now
             self.note(shorten(text, WIDTH, placeholder="…"))
 
@@ -115,13 +116,20 @@ class Display(Listener):
         self.note(f"{sum(trials):4} trials  {labels[0]} {bars} {labels[-1]}  {', '.join(named)}")
 
     def decided(self, part: Summary) -> None:
-        self.clear()
-        self.printer.findings(RunView(part))
+        view = RunView(part)
+        if not self._brief:
+            self.clear()
+            self.printer.findings(view)
+        elif view.findings and not self._first_found:
+            self._first_found = True
+            self.note(f"First finding: {view.findings[0].headline}")
 
 
-def conduct(arguments: argparse.Namespace, work: Callable[[Options], Summary]) -> tuple[Summary, int]:
+def conduct(
+    arguments: argparse.Namespace, work: Callable[[Options], Summary], *, brief: bool = False
+) -> tuple[Summary, int]:
     """Runs `work` with the options given, prints its summary, and returns that with the exit status."""
-    display = Display(json=arguments.json)
+    display = Display(json=arguments.json, brief=brief)
     megabytes = option(arguments, "memory-limit", parse_count)
     options = Options(
         results=arguments.results,
@@ -149,7 +157,7 @@ def conduct(arguments: argparse.Namespace, work: Callable[[Options], Summary]) -
             display.note(problem)
         return summary, 3 if summary.problems else 0
     if not arguments.json:
-        display.printer.summary(RunView(summary))
+        (display.printer.brief if brief else display.printer.summary)(RunView(summary))
     display.note(f"Stored in {options.results if options.cluster else options.results / summary.machine / summary.run}")
     if not summary.complete:
         display.note("Interrupted. The finished trials are kept; the same command with --resume carries on.")

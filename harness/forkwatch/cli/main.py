@@ -48,7 +48,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def _usage() -> str:
-    commands = "".join(f"  {name:9}{text}\n" for name, text in COMMANDS.items())
+    commands = "".join(f"  {name:8} {text}\n" for name, text in COMMANDS.items())
     return (
         "usage: forkwatch COMMAND [OPTIONS]\n\n"
         "Finds the release that made start-up hang, slow down or poison fork, and says why.\n\n"

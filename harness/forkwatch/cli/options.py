@@ -18,8 +18,9 @@ def add_block_options(parser: argparse.ArgumentParser, *, without: tuple[str, ..
         if setting.takes is None:
             group.add_argument(f"--{name}", dest=name, action="store_true", default=None, help=setting.help)
         else:
+            help = setting.help.replace("%", "%%")
             action = "append" if setting.repeats else "store"
-            group.add_argument(f"--{name}", dest=name, action=action, metavar=setting.takes, help=setting.help)
+            group.add_argument(f"--{name}", dest=name, action=action, metavar=setting.takes, help=help)
 
 
 def add_results_option(parser: argparse.ArgumentParser) -> None:

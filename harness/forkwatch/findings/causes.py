@@ -1,6 +1,13 @@
-"""Explains a difference in a step's time by the difference between the two arms' profiles."""
+"""Explains a difference in a step's time by the difference between the two arms' call trees.
 
-from statistics import fmean
+It goes down the tree for as long as the calls below account for the change. A cause must have changed the same way as
+the step, and by more than its scatter between profiles could explain.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import fmean, stdev
 
 from forkwatch.model.metrics import Metric
 from forkwatch.model.profiles import Cause, Part, Profile
@@ -8,37 +15,132 @@ from forkwatch.model.run import Run
 from forkwatch.model.summary import Finding
 from forkwatch.model.words import plural
 
+SMALLEST_SHARE = 0.04  # of the difference
 _MOST_CAUSES = 12
-_SMALLEST_SHARE = 0.02  # of the difference
+_FALSE_CAUSE = 0.001  # the chance of that, for each call
+_MOSTLY = 0.6
+_NOISE = 0.02  # of the whole time. Among many parts this small, some stand out by chance
+_FEWEST_PAIRS = 3
+
+_ByArm = tuple[list[float], list[float]]  # seconds in each profile of the quicker arm, and of the slower
+
+
+def _is_beyond_noise(changes: list[float], least: float) -> bool:
+    """Tukey and McLaughlin's trimmed t-test, since one profile may meet a stall."""
+    from scipy.special import stdtrit
+
+    cut = len(changes) // 6
+    kept = sorted(changes)[cut : len(changes) - cut]
+    scatter = stdev([kept[0]] * cut + kept + [kept[-1]] * cut) * math.sqrt(len(changes)) / len(kept)
+    return bool(fmean(kept) >= max(least, stdtrit(len(kept) - 1, 1 - _FALSE_CAUSE) * scatter))
+
+
+@dataclass
+class _Node:
+    seconds: _ByArm
+    totals: _ByArm  # the root's seconds
+    part: Part | None = None
+    children: dict[tuple[str, str], "_Node"] = field(default_factory=dict)
+
+    @property
+    def growth(self) -> float:
+        return fmean(self.seconds[1]) - fmean(self.seconds[0])
+
+    def _changes(self) -> list[float]:
+        return [slow - quick for quick, slow in zip(*self.seconds, strict=True)]
+
+    def has_shrunk(self, least: float) -> bool:
+        return self.growth <= -least and _is_beyond_noise([-change for change in self._changes()], least)
+
+    def has_grown(self, least: float) -> bool:
+        if self.growth < least:
+            return False
+        # The machine's speed moves all of a profile alike. But a larger share of a longer time has grown.
+        pairs = zip(*self.seconds, *self.totals, strict=True)
+        shares = [slow / (longer or 1) - quick / (shorter or 1) for quick, slow, shorter, longer in pairs]
+        return _is_beyond_noise(self._changes(), least) or _is_beyond_noise(shares, least / 2 / fmean(self.totals[1]))
 
 
 def profiles_of(run: Run, cell: str, step: str) -> list[Profile]:
     return [profile for profile in run.profiles if (profile.cell, profile.step) == (cell, step)]
 
 
-def _typical(profiles: list[Profile]) -> list[Profile]:
-    """Returns the healthy profiles, without the quickest and the slowest if there are enough."""
-    healthy = sorted((each for each in profiles if each.parts and each.seconds), key=lambda profile: profile.seconds)
-    return healthy[1:-1] if len(healthy) >= 5 else healthy
+def difference_of(finding: Finding) -> float:
+    """Returns the seconds that a time finding is about."""
+    first, second = (arm.timing.median if arm.timing else 0.0 for arm in finding.arms)
+    return round(first * (finding.ratio.value - 1) if finding.ratio else second - first, 6)
 
 
-def _by_name(profiles: list[Profile]) -> dict[tuple[str, str], list[Part]]:
-    found: dict[tuple[str, str], list[Part]] = {}
-    for part in (part for profile in profiles for part in profile.parts):
-        found.setdefault((part.kind, part.name), []).append(part)
-    return found
+def _tree(pairs: Sequence[Sequence[Profile]]) -> _Node:
+    def zeros() -> _ByArm:
+        return [0.0] * len(pairs), [0.0] * len(pairs)
+
+    root = _Node(totals := zeros(), totals)
+    for arm in (0, 1):
+        for number, pair in enumerate(pairs):
+            nodes: list[_Node] = []
+            for part in pair[arm].parts:
+                parent = nodes[part.parent] if 0 <= part.parent < len(nodes) else root
+                nodes.append(node := parent.children.setdefault((part.kind, part.name), _Node(zeros(), totals)))
+                node.seconds[arm][number] += part.seconds
+                node.part = part  # the slower arm's line is the one to read
+                root.seconds[arm][number] += part.seconds * (parent is root)
+    return root
 
 
-def _largest(causes: list[Cause], least: float) -> list[Cause]:
-    """Returns the causes that matter, and last, as one, the imports that matter only together."""
-    causes = sorted(causes, key=lambda cause: -abs(cause.after - cause.before))
-    kept = [cause for cause in causes[:_MOST_CAUSES] if abs(cause.after - cause.before) >= least]
-    small = [cause for cause in causes[len(kept) :] if cause.kind == "import"]
-    before, after = (round(sum(times), 6) for times in ([c.before for c in small], [c.after for c in small]))
-    if abs(after - before) >= least:
-        kept.append(
-            Cause(kind="import", what=plural(len(small), "smaller import"), where="", before=before, after=after)
-        )
+def _is_new_in_a_library(node: _Node) -> bool:
+    """Returns whether a library now calls into another. The call is then the news, and not what that one does."""
+    part = node.part
+    is_call = part and part.kind == "function" and part.enters and part.where and part.where.origin != "script"
+    return bool(is_call) and fmean(node.seconds[0]) < fmean(node.seconds[1]) / 10
+
+
+def _blamed(node: _Node, above: tuple[Part, ...], least: float) -> list[tuple[_Node, tuple[Part, ...]]]:
+    """Returns the deepest calls that account for a node's growth, each with the calls above it."""
+    own = [(node, above)] if node.part and node.has_grown(least) else []
+    if own and _is_new_in_a_library(node):
+        return own
+    path = (*above, node.part) if node.part else above
+    below = [each for child in node.children.values() for each in _blamed(child, path, least)]
+    gained = sum(child.growth for child, _ in below)
+    lost = -sum(child.growth for child in node.children.values() if child.has_shrunk(least))
+    if node.part and lost > gained / 2:
+        return own  # the work has only moved, as when a function is renamed
+    return below if gained >= _MOSTLY * node.growth or not own else own
+
+
+def _via(part: Part, above: Sequence[Part]) -> str:
+    outer = (each.where for each in reversed(above) if each.enters or each.kind == "process")
+    return next((where.place for where in outer if where and part.where and where.file != part.where.file), "")
+
+
+def _causes(root: _Node, difference: float, scale: float) -> list[Cause]:
+    """Returns the causes, with the quicker arm as `before`."""
+    causes: dict[tuple[str, str], Cause] = {}
+    blamed = _blamed(root, (), least := SMALLEST_SHARE * difference)
+    named = [above[0] if above else node.part for node, above in blamed]
+    rest = [
+        node for node in root.children.values() if node.part and node.part.kind == "import" and node.part not in named
+    ]
+    quick, slow = ([*map(math.fsum, zip(*(node.seconds[arm] for node in rest), strict=True))] for arm in (0, 1))
+    together = _Node((quick, slow), root.totals, Part("import", "", plural(len(rest), "smaller import"), None, 0.0))
+    if rest and together.has_grown(least):
+        blamed.append((together, ()))
+    for node, above in blamed:
+        # A part that grew by far more than the whole has taken over work from another.
+        if (part := node.part) and node.growth * scale < 2.5 * difference:
+            where = part.where.place if part.where else ""
+            new = Cause(kind=part.kind, what=part.what, where=where, via=_via(part, above), before=0, after=0)
+            cause = causes.setdefault((part.what, where), new)
+            before, after = (fmean(arm) * (1 if part.kind == "sleep" else scale) for arm in node.seconds)
+            cause.before, cause.after = round(cause.before + before, 6), round(cause.after + after, 6)
+    kept: list[Cause] = []
+    for cause in sorted(causes.values(), key=lambda cause: (not cause.where, cause.before - cause.after)):
+        is_needed = sum(each.after - each.before for each in kept) < _MOSTLY * difference
+        if len(kept) < _MOST_CAUSES and (
+            is_needed or cause.after - cause.before > _NOISE * scale * fmean(root.totals[1])
+        ):
+            kept.append(cause)
     return kept
 
 
@@ -48,21 +150,15 @@ def add_causes(run: Run, finding: Finding) -> None:
     stored = [profiles_of(run, cell, Metric.parse(finding.metric).name) for cell in finding.cells]
     if not (first and second and all(stored)):
         return
-    finding.unexplained = difference = round(second.median - first.median, 6)
-    arms = [_typical(profiles) for profiles in stored]
-    # Profiled trials in which the difference does not show cannot say where it comes from.
-    if not all(arms) or (fmean(p.seconds for p in arms[1]) - fmean(p.seconds for p in arms[0])) / difference < 1 / 3:
+    finding.unexplained = difference = difference_of(finding)
+    pairs = [pair if difference > 0 else pair[::-1] for pair in zip(*stored, strict=False)]
+    pairs = [pair for pair in pairs if all(profile.outcome == "ok" for profile in pair)]
+    if len(pairs) < _FEWEST_PAIRS or not difference:
         return
-    parts, causes = [_by_name(profiles) for profiles in arms], []
+    root = _tree(pairs)
     # Sampling slows a trial down, though not its sleeps.
-    scales = [min(1.0, t.median / fmean(p.seconds for p in arm)) for t, arm in zip((first, second), arms, strict=True)]
-    for key in parts[0] | parts[1]:
-        before, after = (
-            round(sum(part.seconds for part in own.get(key, ())) / len(arm) * (1 if key[0] == "sleep" else scale), 6)
-            for own, arm, scale in zip(parts, arms, scales, strict=True)
-        )
-        part = max(parts[after > before].get(key) or parts[after <= before][key], key=lambda part: part.seconds)
-        where = part.where.place if part.where else ""
-        causes.append(Cause(kind=part.kind, what=part.what, where=where, before=before, after=after))
-    finding.causes = _largest(causes, _SMALLEST_SHARE * abs(difference))
+    scale = min(1.0, (first.median + second.median) / (sum(map(fmean, root.seconds)) or 1))
+    finding.causes = _causes(root, abs(difference), scale)
+    for cause in finding.causes if difference < 0 else ():
+        cause.before, cause.after = cause.after, cause.before
     finding.unexplained = round(difference - sum(cause.after - cause.before for cause in finding.causes), 6)

@@ -12,9 +12,9 @@ from forkwatch.model.records import Trial, test_digest
 from forkwatch.model.run import Run
 from forkwatch.model.summary import CellResult, Fact, Rate, Symptom, TestResult, Timing
 from forkwatch.stats.intervals import exact_interval
-from forkwatch.stats.latency import FEWEST_SAMPLES
 
 _MOST_VALUES = 10
+_FEWEST_TIMES = 3
 
 
 def fails(trial: Trial, metric: str, signature: str | None = None) -> bool:
@@ -34,30 +34,27 @@ def step_names(trials: Sequence[Trial]) -> list[str]:
     return list(dict.fromkeys(name for trial in trials if trial.outcome == "ok" for name in (*trial.steps, TOTAL)))
 
 
+def time_of(trial: Trial, step: str) -> float | None:
+    """Returns how long a step took, less any queueing behind other programs. A hang is never turned into a time."""
+    seconds = trial.steps.get(step, trial.seconds if step == TOTAL else None)  # a script's own "total" wins
+    if trial.outcome != "ok" or seconds is None:
+        return None
+    return max(0.0, seconds - trial.spent[step].queued) if step in trial.spent else seconds
+
+
 def times_of(trials: Sequence[Trial], step: str, *, alone: bool) -> list[float]:
-    """Returns a step's times in the healthy trials. A hang is never turned into a time."""
-    usable = [trial for trial in trials if trial.outcome == "ok" and (trial.alone or not alone)]
-    if step == TOTAL:
-        return [trial.steps.get(TOTAL, trial.seconds) for trial in usable]  # a script's own step of that name wins
-    return [trial.steps[step] for trial in usable if step in trial.steps]
+    times = (time_of(trial, step) for trial in trials if trial.alone or not alone)
+    return [seconds for seconds in times if seconds is not None]
 
 
 def timing_of(trials: Sequence[Trial], step: str) -> Timing | None:
     """Returns a step's percentiles, from the trials that ran alone if there are three, or else from all."""
     solo, every = times_of(trials, step, alone=True), times_of(trials, step, alone=False)
-    alone = len(solo) >= min(FEWEST_SAMPLES, len(every))
-    return _timing(solo if alone else every, alone) if every else None
+    alone = len(solo) >= min(_FEWEST_TIMES, len(every))
+    return timing_from(solo if alone else every, alone) if every else None
 
 
-def timings_of(first: Sequence[Trial], second: Sequence[Trial], step: str) -> tuple[Timing | None, Timing | None]:
-    """Returns two interleaved arms' percentiles, from the trials that a verdict on them uses if there are enough."""
-    before, after = (times_of(arm, step, alone=True) for arm in (first, second))
-    if (size := min(len(before), len(after))) < FEWEST_SAMPLES:
-        return timing_of(first, step), timing_of(second, step)
-    return _timing(before[:size], alone=True), _timing(after[:size], alone=True)
-
-
-def _timing(times: list[float], alone: bool) -> Timing:
+def timing_from(times: list[float], alone: bool) -> Timing:
     import numpy as np  # late, so that the first trial need not wait for it
 
     median, p90, p10, p25, p75 = (round(float(each), 7) for each in np.quantile(times, (0.5, 0.9, 0.1, 0.25, 0.75)))

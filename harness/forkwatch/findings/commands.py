@@ -10,6 +10,8 @@ from forkwatch.model.axes import ENV, LOCK, PACKAGE, PYTHON, REMEDY, START_METHO
 from forkwatch.model.masks import MASK, variable_for
 from forkwatch.model.records import ACTIVE, Cell
 from forkwatch.model.sources import Source
+from forkwatch.model.summary import Comparison
+from forkwatch.plan.cells import DEFAULT_SLOWER_THAN
 
 _REMINDER = re.compile(r"  # first set ([\w, ]+) \(too private to store\)$")
 
@@ -42,6 +44,13 @@ def again(*cells: Cell, command: str = "run", more: Sequence[str] = ()) -> str:
         words += ["--", *first.args]
     needed = dict.fromkeys(variable_for(mask) for word in words for mask in MASK.finditer(word))
     return " ".join(map(_quoted, words)) + _reminder([*needed])
+
+
+def timing_words(comparison: Comparison) -> list[str]:
+    """Returns the options that ask about one time again, with the same threshold."""
+    is_default = comparison.margin in (None, DEFAULT_SLOWER_THAN)
+    threshold = [] if is_default else ["--slower-than", f"{100 * (comparison.margin or 0):g}%"]
+    return ["--metric", comparison.metric, *threshold]
 
 
 def _reminder(variables: list[str]) -> str:

@@ -3,15 +3,16 @@
 from statistics import fmean
 
 from forkwatch.findings import rules
-from forkwatch.findings.cells import rate_of, times_of, timing_of, timings_of
+from forkwatch.findings.cells import rate_of, timing_from, timing_of
 from forkwatch.findings.facts import compare_facts
+from forkwatch.findings.times import judge_step, ratio_of
 from forkwatch.model.masks import hides_a_value
 from forkwatch.model.metrics import Metric
 from forkwatch.model.records import Pair
 from forkwatch.model.run import Run
 from forkwatch.model.summary import Arm, Comparison
 from forkwatch.model.words import plural
-from forkwatch.stats.latency import MOST_SAMPLES, RATIO
+from forkwatch.stats.latency import more_pairs
 from forkwatch.stats.sequential import pairs_still_needed
 
 
@@ -21,7 +22,7 @@ def compare_pair(run: Run, pair: Pair, *, interleaved: bool = True) -> list[Comp
         return []
     first, second = (run.counted(cell) for cell in pair.cells)
     rates = [_compare_rate(pair, metric, first, second) for metric in rules.rate_metrics(pair)]
-    steps = [_compare_step(pair, step, first, second, interleaved) for step in rules.judged_steps(pair, first, second)]
+    steps = [_compare_step(run, pair, step, interleaved) for step in rules.judged_steps(pair, first, second)]
     if any(comparison.verdict == "changed" for comparison in rates):
         rates = [
             c for c in rates if c.verdict != "undecided" or c.control or any(a.rate and a.rate.count for a in c.arms)
@@ -70,23 +71,29 @@ def _compare_rate(pair: Pair, metric: str, first: rules.Trials, second: rules.Tr
     return comparison
 
 
-def _compare_step(pair: Pair, step: str, first: rules.Trials, second: rules.Trials, interleaved: bool) -> Comparison:
-    before, after = (
-        timings_of(first, second, step) if interleaved else (timing_of(arm, step) for arm in (first, second))
-    )
+def _compare_step(run: Run, pair: Pair, step: str, interleaved: bool) -> Comparison:
+    first, second = map(run.counted, pair.cells)
+    judged = judge_step(run, pair, step)
     comparison = Comparison(
         cells=pair.cells,
         axis=pair.axis,
         metric=str(Metric("step", step)),
-        verdict=rules.step_verdict(pair, step, first, second, final=True) if interleaved else "undecided",
-        arms=(Arm(timing=before), Arm(timing=after)),
-        margin=round(RATIO - 1, 3),
-        alpha=rules.alpha_for(pair, Metric("step", step), len(rules.judged_steps(pair, first, second))),
+        verdict="undecided",
+        arms=(Arm(timing=timing_of(first, step)), Arm(timing=timing_of(second, step))),
+        margin=pair.slower_than,
+        alpha=judged.alpha,
     )
     if not interleaved:
         comparison.reason = "times from different runs cannot be compared"
+        return comparison
+    if judged.times:
+        before, after = (Arm(timing=timing_from(list(arm), alone=True)) for arm in zip(*judged.times, strict=True))
+        comparison.verdict, comparison.arms, comparison.ratio = judged.verdict, (before, after), ratio_of(judged.times)
+        comparison.method, comparison.why_in_turn = judged.method, judged.why_in_turn
+    if judged.is_refuted:
+        comparison.reason = "it looked changed, but fresh trials did not repeat that"
     elif comparison.verdict == "undecided":
-        samples = min(len(times_of(arm, step, alone=True)) for arm in (first, second))
-        comparison.reason = f"after {plural(samples, 'timed trial')} of each, the times may differ or be alike"
-        _needs(comparison, MOST_SAMPLES - samples if samples < MOST_SAMPLES else None, first, second)
+        within = f"within {100 * pair.slower_than:g}%"
+        comparison.reason = f"after {plural(len(judged.times), 'timed pair')}, the times may differ or be {within}"
+        _needs(comparison, more_pairs(judged.times, judged.alpha / 2, pair.slower_than), first, second)
     return comparison

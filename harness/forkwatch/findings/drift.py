@@ -2,15 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from statistics import median
 
-from forkwatch.findings.cells import times_of
 from forkwatch.findings.comparisons import compare_pair
-from forkwatch.model.metrics import Metric
 from forkwatch.model.records import Cell, Pair
 from forkwatch.model.run import Run
 from forkwatch.model.summary import Comparison, Finding
-from forkwatch.stats.latency import judge_times
 
 
 def _line(cell: Cell, axis: str) -> object:
@@ -38,13 +34,15 @@ def is_drift(run: Run, ends: Pair, comparison: Comparison) -> bool:
     """Returns whether the ends still differ, in the same direction, once the changed steps are allowed for."""
     if comparison.control or not (steps := changed_steps(run, ends, comparison.metric)):
         return True
-    if (metric := Metric.parse(comparison.metric)).kind != "step" or not comparison.alpha:
+    ratio = comparison.ratio
+    if not (ratio and ratio.low and ratio.high):
         return False
-    first, last = (times_of(run.counted(cell), metric.name, alone=True) for cell in ends.cells)
-    first, last = first[: len(last)], last[: len(first)]
-    expected = [seconds * math.prod(map(_ratio, steps)) for seconds in first]
-    same_direction = (median(last) > median(expected)) == (median(last) > median(first))
-    return same_direction and judge_times(expected, last, comparison.alpha) == "changed"
+    # The steps are estimates too, so the ends must lie beyond all that their intervals allow.
+    known = [step.ratio for step in steps if step.ratio]
+    rest = ratio.value / math.prod(each.value for each in known)
+    if ratio.value > 1:
+        return rest > 1 + ends.slower_than and ratio.low > math.prod(each.high or math.inf for each in known)
+    return 1 / rest > 1 + ends.slower_than and ratio.high < math.prod(each.low or 0.0 for each in known)
 
 
 def explain_ends(run: Run, ends: Pair, comparison: Comparison, finding: Finding) -> None:
@@ -70,8 +68,3 @@ def _is_decided(run: Run, pair: Pair, metric: str) -> bool:
 
 def _named(run: Run, axis: str, steps: Sequence[Pair | Comparison]) -> str:
     return ", ".join(" → ".join(run.cells[cell].at[axis] for cell in step.cells) for step in steps)
-
-
-def _ratio(step: Comparison) -> float:
-    before, after = (arm.timing for arm in step.arms)
-    return after.median / before.median if before and after and before.median else 1.0

@@ -9,7 +9,7 @@ from forkwatch.findings.cells import fails, step_names, times_of
 from forkwatch.findings.known import is_known
 from forkwatch.model.metrics import RATES, Metric, has_steps
 from forkwatch.model.records import Pair, Trial
-from forkwatch.stats.latency import MOST_SAMPLES, judge_times, slower_limit
+from forkwatch.stats.latency import FLOOR
 from forkwatch.stats.sequential import PairedFailures, Verdict, judge_rates
 
 CONTROL_ALPHA = 0.05
@@ -94,25 +94,12 @@ def rates_are_open(pair: Pair, first: Trials, second: Trials) -> bool:
     return any(_rise(pair, metric, first, second) > 0 for metric in undecided)
 
 
-def step_verdict(pair: Pair, step: str, first: Trials, second: Trials, *, final: bool) -> Verdict:
-    alpha = alpha_for(pair, Metric("step", step), len(judged_steps(pair, first, second)))
-    return judge_times(times_of(first, step, alone=True), times_of(second, step, alone=True), alpha, final=final)
-
-
-def times_are_open(pair: Pair, first: Trials, second: Trials) -> bool:
-    return any(
-        min(len(times_of(arm, step, alone=True)) for arm in (first, second)) < MOST_SAMPLES
-        and step_verdict(pair, step, first, second, final=False) == "undecided"
-        for step in judged_steps(pair, first, second)
-    )
-
-
 def times_look_different(pair: Pair, first: Trials, second: Trials) -> bool:
     """Returns whether some step's medians are twofold apart, even in trials that ran side by side. It is no verdict."""
     for step in judged_steps(pair, first, second):
         quick, slow = sorted(
             (times_of(arm, step, alone=False) for arm in (first, second)), key=lambda t: median(t or [0])
         )
-        if min(len(quick), len(slow)) >= 2 and median(slow) > 2 * slower_limit(median(quick)):
+        if min(len(quick), len(slow)) >= 2 and median(slow) > max(2.4 * median(quick), 10 * FLOOR):
             return True
     return False

@@ -17,12 +17,12 @@ from forkwatch.model.errors import BadInput
 from forkwatch.model.ledger import Answer
 from forkwatch.model.metrics import EVERYTHING
 from forkwatch.model.planning import Block
-from forkwatch.model.records import Cell, Pair
+from forkwatch.model.records import Cell, Pair, TimedPair
 from forkwatch.model.run import Run
 from forkwatch.model.summary import Finding, Summary
 from forkwatch.model.versions import same_value, version_order
 from forkwatch.model.words import plural
-from forkwatch.plan.cells import DEFAULT_MARGIN, RUN_ALPHA, share_alpha
+from forkwatch.plan.cells import DEFAULT_MARGIN, DEFAULT_SLOWER_THAN, RUN_ALPHA, share_alpha
 from forkwatch.plan.questions import questions_of
 
 
@@ -183,6 +183,15 @@ def _copy(side: _Side, into: Run, id: str, axis: str, *, renumber: bool) -> Cell
     return cell
 
 
+def _timed_pairs(match: _Match, first: str, second: str) -> Iterator[TimedPair]:
+    """Yields the match's timed pairs, in its order and under its new ids."""
+    replace = msgspec.structs.replace
+    for each in match.first.run.timed_pairs:
+        trials = {trial.cell: trial for trial in each.trials}
+        if (before := trials.get(match.first.cell.id)) and (after := trials.get(match.second.cell.id)):
+            yield replace(each, trials=(replace(before, cell=first), replace(after, cell=second)))
+
+
 def _free_id(id: str, run: Run) -> str:
     return next(name for name in (id, *(f"{id}-{n}" for n in range(2, len(run.cells) + 2))) if name not in run.cells)
 
@@ -194,8 +203,15 @@ def _pair_for(match: _Match, first: Cell, second: Cell, blocks: Sequence[Block],
     gate = tuple(metric for block in listed for metric in block.gate)
     if (pair := _stored_pair(match)) is None:
         like = next((other for other in match.second.run.pairs if match.second.cell.id in other.cells), None)
-        metrics, margin = (like.metrics, like.margin) if like else (EVERYTHING, DEFAULT_MARGIN)
-        fresh = Pair(cells=("", ""), axis=match.axis, metrics=metrics, alpha=alpha, margin=margin, gate=gate)
+        fresh = Pair(
+            cells=("", ""),
+            axis=match.axis,
+            metrics=like.metrics if like else EVERYTHING,
+            alpha=alpha,
+            margin=like.margin if like else DEFAULT_MARGIN,
+            slower_than=like.slower_than if like else DEFAULT_SLOWER_THAN,
+            gate=gate,
+        )
         (pair,) = share_alpha([fresh], alpha)
     # An entry added to the matrix file since the run counts too, but a control must be chosen beforehand.
     moved = [axis for axis in first.at.keys() & second.at.keys() if first.at[axis] != second.at[axis]]
@@ -243,7 +259,9 @@ def _judge(matches: list[_Match], blocks: Sequence[Block], gaps: Sequence[Answer
             for side in (match.first, match.second)
         )
         merged.pairs.append(_pair_for(match, first, second, blocks, RUN_ALPHA / len(matches)))
-        if not together:
+        if together:
+            merged.timed_pairs += _timed_pairs(match, first.id, second.id)
+        else:
             apart.append(merged.pairs[-1])
     merged.questions = questions_of(merged.cells.values(), merged.pairs, {}, must_be_healthy=False)
     earlier = {signature for match in matches if match.axis == RUN for signature in match.first.run.reports}

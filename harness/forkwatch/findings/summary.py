@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator
 
 from forkwatch.findings.causes import add_causes
 from forkwatch.findings.cells import add_uncounted, fails, summarize_cell
-from forkwatch.findings.commands import again
+from forkwatch.findings.commands import again, timing_words
 from forkwatch.findings.comparisons import compare_pair
 from forkwatch.findings.conclusion import concluded, status_of
 from forkwatch.findings.drift import explain_ends, is_drift
 from forkwatch.findings.known import is_known
 from forkwatch.findings.ledger import about_records, with_ledger
 from forkwatch.findings.remedies import add_missing_costs, judge_remedy
+from forkwatch.findings.times import paired_times, ratio_of, timed_rounds
 from forkwatch.model.axes import REMEDY, is_ordered
 from forkwatch.model.locks import lock_difference
 from forkwatch.model.metrics import RATES, Metric
@@ -71,7 +72,8 @@ def size_of(arm: Arm) -> float:
 
 def _finding(run: Run, pair: Pair, comparison: Comparison, cells: dict[str, CellResult]) -> Finding:
     first, second = (cells[id] for id in pair.cells)
-    worse = size_of(comparison.arms[1]) > size_of(comparison.arms[0])
+    ratio = comparison.ratio
+    worse = ratio.value > 1 if ratio else size_of(comparison.arms[1]) > size_of(comparison.arms[0])
     metric = Metric.parse(comparison.metric)
     finding = Finding(
         kind="change",
@@ -85,8 +87,11 @@ def _finding(run: Run, pair: Pair, comparison: Comparison, cells: dict[str, Cell
         gated=metric.is_among(pair.gate) and (metric.kind == "fact" or worse),
         scenario=second.scenario,
         arms=comparison.arms,
+        ratio=ratio,
+        method=comparison.method,
+        why_in_turn=comparison.why_in_turn,
         alpha=comparison.alpha,
-        again=again(first, second),
+        again=again(first, second, more=timing_words(comparison) if ratio else ()),
     )
     if is_ordered(pair.axis) and metric.kind != "fact":
         finding.kind = "regression" if worse else "improvement"
@@ -96,6 +101,8 @@ def _finding(run: Run, pair: Pair, comparison: Comparison, cells: dict[str, Cell
         counted = {trial.signature for trial in run.counted(suffering.id) if fails(trial, metric.name)}
         finding.symptoms = [symptom for symptom in symptoms if symptom.signature in counted]
     add_causes(run, finding)
+    if ratio and (repeats := paired_times(timed_rounds(run, pair, repeat=True), metric.name)):
+        finding.repeated = ratio_of(repeats)
     if pair.drift:
         explain_ends(run, pair, comparison, finding)
     if first.lock in run.locks and second.lock in run.locks:

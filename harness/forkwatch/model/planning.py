@@ -75,6 +75,7 @@ class Block(Struct, frozen=True, kw_only=True):
     shake: bool = False
     metrics: tuple[str, ...] = ()
     margin: float | None = None
+    slower_than: float | None = None
     compare: tuple[str, ...] | None = None
     known: tuple[Known, ...] = ()
     gate: tuple[str, ...] = ()
@@ -171,8 +172,10 @@ class Job(Struct, frozen=True, kw_only=True):
     needs: tuple[Need, ...] = ()
     trials: int | None = None
     max_trials: int = 100
+    max_timed: int | None = None  # pairs for a time. None is `max_trials`, or as many as a budget allows
     timed: bool = False  # its times were asked for, so it runs alone even when nothing is compared
     overlap: bool = False
+    side_by_side: bool = False  # this machine can time it so, which spares trials in turn
     metrics: tuple[str, ...] = ()  # those that its block names or gates, as opposed to the scenario's defaults
     profile: str = ""  # the step to sample, in a trial that is not counted
     remedy: str = ""  # what the probe is to change; see forkwatch_probe/_remedies.py

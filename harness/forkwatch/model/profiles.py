@@ -12,13 +12,15 @@ PartKind = Literal["import", "process", "sleep", "function"]
 
 
 class Part(Struct, frozen=True, array_like=True):
-    """`name` is a module, or else the package and function that `where` is in. It is the same in other releases."""
+    """A node of a call tree. Its `seconds` include those below it, and its `name` is the same in other releases."""
 
     kind: PartKind
     name: str
     what: str
     where: Frame | None
     seconds: Seconds
+    parent: int = -1  # its place among the parts
+    enters: bool = False  # another package than the one that `where` is in
 
 
 class Profile(Struct, kw_only=True):
@@ -35,5 +37,6 @@ class Cause(Struct, kw_only=True):
     kind: PartKind
     what: str
     where: str
+    via: str = ""  # the line, in another package or process, that led there
     before: Seconds
     after: Seconds

@@ -15,6 +15,7 @@ ACTIVE = "active"
 
 Outcome = Literal["ok", "hang", "error", "crash"]
 DiscardCause = Literal["machine", "crowding", "collision", "edit", "abandoned", "stuck"]
+Method = Literal["in turn", "side by side"]
 Status = Literal["measured", "skipped", "unavailable"]
 # Names that reports turn into file names. The pattern keeps a copied store from writing anywhere else.
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,119}\Z"), VERBATIM]
@@ -134,10 +135,19 @@ class Pair(Struct, kw_only=True, frozen=True):
     gate: tuple[Composed, ...] = ()
     signature: Verbatim | None = None
     fact_share: Annotated[float, Meta(ge=0, le=1)] = 0.0  # of `alpha`. With none, any difference in a fact is a change
+    slower_than: Annotated[float, Meta(gt=0)] = 0.2  # of a time. Runs that do not store it were all judged at 20%
     drift: bool = False  # the two ends of an axis, whose neighbouring values are compared too
 
     def is_control(self, metric: str | None = None) -> bool:
         return any(entry.control and metric in (None, entry.metric) for entry in self.known)
+
+
+class Spent(Struct, frozen=True, array_like=True, gc=False):
+    """How the wall time of a step was spent."""
+
+    work: Seconds  # the CPU time of the whole tree
+    queued: Seconds  # by which it was longer, because other programs had the CPU
+    parallel: Seconds  # of the work, what ran beside other work and so took no time of its own
 
 
 class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -153,6 +163,7 @@ class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
     parked: bool = False
     exit: int | None = None
     steps: Annotated[dict[str, Seconds], SETTING] = {}
+    spent: Annotated[dict[str, Spent], SETTING] = {}  # by step, if it was timed and the kernel tells
     facts: Annotated[dict[str, Any], SETTING] = {}
     methods: tuple[Verbatim, ...] = ()
     leftovers: tuple[str, ...] = ()
@@ -169,6 +180,18 @@ class Trial(Struct, kw_only=True, omit_defaults=True, gc=False):
     hung_tests: tuple[Setting, ...] = ()
     failed_tests: tuple[Setting, ...] = ()
     passed_tests: Verbatim = ""  # a `test_digest` for each, unless the trial was ok and no test failed
+
+
+class TimedPair(Struct, kw_only=True, omit_defaults=True):
+    """One trial of each arm, run only for their times. They are in no rate, and hold no facts."""
+
+    method: Method
+    trials: tuple[Trial, Trial]
+    repeat: bool = False  # it checks that a finding repeats, and is in no verdict
+
+    @property
+    def cells(self) -> tuple[str, str]:
+        return self.trials[0].cell, self.trials[1].cell
 
 
 def test_digest(id: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from forkwatch.model.evidence import FaultReport, Fork
 from forkwatch.model.ledger import Question
 from forkwatch.model.profiles import Profile
-from forkwatch.model.records import Cell, Discard, Header, Pair, Trial
+from forkwatch.model.records import Cell, Discard, Header, Pair, TimedPair, Trial
 
 
 @dataclass
@@ -19,6 +19,7 @@ class Run:
     reports: dict[str, list[FaultReport]] = field(default_factory=dict)  # by signature
     questions: list[Question] = field(default_factory=list)
     discards: list[Discard] = field(default_factory=list)
+    timed_pairs: list[TimedPair] = field(default_factory=list)
     profiles: list[Profile] = field(default_factory=list)
 
     def add(self, trial: Trial) -> None:

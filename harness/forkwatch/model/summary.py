@@ -9,7 +9,7 @@ from forkwatch.model.evidence import Fork
 from forkwatch.model.ledger import Answer
 from forkwatch.model.nights import Night
 from forkwatch.model.profiles import Cause
-from forkwatch.model.records import FORMAT, Cell, Name, Outcome, Seconds
+from forkwatch.model.records import FORMAT, Cell, Method, Name, Outcome, Seconds
 from forkwatch.model.text import SETTING, VERBATIM, Composed, OnAxis, Setting, Verbatim
 
 Verdict = Literal["changed", "same", "undecided"]
@@ -31,6 +31,14 @@ class Timing(Struct, frozen=True):
     p75: Seconds
     trials: int
     alone: bool
+
+
+class Ratio(Struct, frozen=True):
+    """Of two times, after over before. With too few pairs there is no interval."""
+
+    value: float
+    low: float | None
+    high: float | None
 
 
 class Fact(Struct, frozen=True):
@@ -107,6 +115,9 @@ class Comparison(Struct, kw_only=True):
     metric: Composed
     verdict: Verdict
     arms: tuple[Arm, Arm]
+    ratio: Ratio | None = None
+    method: Method | None = None
+    why_in_turn: Composed | None = None
     margin: float | None = None
     alpha: float | None = None
     control: bool = False
@@ -135,6 +146,9 @@ class Finding(Struct, kw_only=True):
     gated: bool = False
     scenario: Verbatim
     arms: tuple[Arm, Arm]
+    ratio: Ratio | None = None
+    method: Method | None = None
+    why_in_turn: Composed | None = None
     alpha: float | None = None
     symptoms: list[Symptom] = []
     differences: Annotated[dict[str, tuple[str | None, str | None]], VERBATIM] = {}
@@ -144,6 +158,7 @@ class Finding(Struct, kw_only=True):
     traced_from: list[tuple[Verbatim, Verbatim]] = []  # the pairs of a night whose change this finding explains
     causes: list[Cause] = []
     unexplained: float | None = None  # seconds of the difference that are in no cause; None if it was not profiled
+    repeated: Ratio | None = None  # in fresh trials, which are run where profiles show no cause
     commit: BlamedCommit | None = None
     drift: bool = False  # between the ends of an axis, and more than the findings between its neighbours account for
 

@@ -18,14 +18,16 @@ from forkwatch.plan.values import requirement_name
 KEYS = ("scenario", "command", *SETTINGS)
 
 
-def read_block(name: str, table: Mapping[str, Any], base: Path, key_prefix: str = "") -> Block:
+def read_block(name: str, table: Mapping[str, Any], base: Path | str, key_prefix: str = "") -> Block:
     """Returns the checked block. Relative paths start at `base`. Errors name the key, with `key_prefix` in front."""
     settings = {key.lower().replace("_", "-"): value for key, value in table.items()}
-    fields = _read_fields(settings, base, key_prefix)
+    fields = _read_fields(settings, base := Path(base), key_prefix)
     if ("scenario" in settings) == ("command" in settings):
         raise BadInput("give either a scenario or a command. `forkwatch list` shows the built-in scenarios.")
     if "scenario" in settings:
         scenario = find_scenario(as_text(settings["scenario"]), base)
+    elif fields.get("args"):
+        raise BadInput("`args` are a scenario's. Write a command's arguments in the command itself.")
     else:
         scenario, fields["args"] = _command(settings["command"])
     block = Block(name=name, scenario=scenario, **fields)

@@ -24,6 +24,7 @@ MOST_CELLS = 2000
 RUN_ALPHA = 0.05
 _FACTS_SHARE = 0.2
 DEFAULT_MARGIN = 0.1
+DEFAULT_SLOWER_THAN = 0.05
 DEFAULT_TIMEOUT = 60.0
 DEFAULT_MAX_TRIALS = 100
 
@@ -119,6 +120,7 @@ def make_pair(block: Block, first: Cell, second: Cell, axis: str) -> Pair:
         metrics=(*metrics, *dict.fromkeys(text for text in needed if not Metric.parse(text).is_among(metrics))),
         alpha=RUN_ALPHA,
         margin=block.margin or block.scenario.traits.margin or DEFAULT_MARGIN,
+        slower_than=block.slower_than or DEFAULT_SLOWER_THAN,
         known=known,
         gate=block.gate,
     )
@@ -175,6 +177,7 @@ def make_job(block: Block, point: dict[str, str], seed: int, locks: Sequence[Loc
         needs=tuple(dict.fromkeys((*traits.needs, *(need for extra in extras for need in extra.needs)))),
         trials=block.trials,
         max_trials=block.max_trials or traits.max_trials or DEFAULT_MAX_TRIALS,
+        max_timed=block.max_trials or traits.max_trials,
         timed=has_steps(block.metrics or traits.metrics),
         overlap=block.overlap or traits.overlap,
         metrics=(*block.metrics, *block.gate),

@@ -129,9 +129,7 @@ SETTINGS = {
     "trials": Setting(
         "trials", _count, "N", "exactly N trials of each configuration (default: as many as the verdict needs)"
     ),
-    "max-trials": Setting(
-        "max_trials", _count, "N", "give up on a comparison of rates after N trials of each (default 100)"
-    ),
+    "max-trials": Setting("max_trials", _count, "N", "give up on a comparison after N trials of each (default 100)"),
     "timeout": Setting("timeout", _plain(parse_duration), "SECONDS", "the deadline of a whole trial (default 60)"),
     "network": Setting(
         "network", _plain(_network), "host", "let the script reach the network; trials then run one at a time"
@@ -149,6 +147,12 @@ SETTINGS = {
     ),
     "margin": Setting(
         "margin", _plain(values.parse_share), "SHARE", "rates this close count as the same (default 0.1)"
+    ),
+    "slower-than": Setting(
+        "slower_than",
+        _plain(values.parse_threshold),
+        "PERCENT",
+        "the smallest change in a time that matters (default 5%)",
     ),
     "compare": Setting(
         "compare",

@@ -1,6 +1,7 @@
 """Single values, as people type them on a command line or in a matrix file."""
 
 import datetime
+import math
 import os
 import re
 from pathlib import Path
@@ -58,6 +59,19 @@ def parse_share(value: object) -> float:
     except ValueError:
         pass
     raise BadInput(f"{value!r} is not a number between 0 and 1, such as 0.1.")
+
+
+def parse_threshold(value: object) -> float:
+    text = str(value).strip()
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = math.nan
+    if not math.isfinite(share) or share <= 0 or (share >= 1 and not text.endswith("%")):
+        raise BadInput(f"{value!r} is not a share of a time. Write it with a percent sign, as in 5%.")
+    if share < 0.01:
+        raise BadInput(f"{text} is too small: two copies of one environment can differ by 0.5%. Give 1% or more.")
+    return round(share, 6)
 
 
 def package_name(text: str) -> str:

@@ -147,7 +147,11 @@ def is_python(pid: int) -> bool:
     return program.startswith("python") or "/libpython3" in read(f"/proc/{pid}/maps")
 
 
-def seconds_queued(pid: int, proc: str = "/proc") -> float:
-    """Returns how long the main thread has spent runnable but waiting for a core."""
-    fields = read(f"{proc}/{pid}/schedstat").split()
-    return int(fields[1]) / 1e9 if fields else 0.0
+def scheduled(tid: int, proc: str = "/proc") -> tuple[float, float] | None:
+    """Returns how long a thread has run, and how long it has been runnable but waiting for a core."""
+    fields = read(f"{proc}/{tid}/schedstat").split()
+    return (int(fields[0]) / 1e9, int(fields[1]) / 1e9) if fields else None
+
+
+def seconds_queued(tid: int, proc: str = "/proc") -> float:
+    return (scheduled(tid, proc) or (0.0, 0.0))[1]

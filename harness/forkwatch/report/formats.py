@@ -5,6 +5,8 @@ import io
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
+import msgspec
+
 from forkwatch.findings.summary import size_of
 from forkwatch.report import phrases
 from forkwatch.report.markdown import escaped, fenced
@@ -36,14 +38,13 @@ def _markdown_parts(view: RunView) -> Iterator[str]:
         is_plain = record.kind == "change" and not (record.fails or record.symptoms or record.causes)
         details = "" if is_plain else "\n\n" + fenced("\n".join(finding.details)[:_LONGEST_PART])
         yield _labelled(record.kind + standing, finding.headline) + details
-    for label, configuration, count, symptom, _ in view.symptoms:
-        heading = f"**{label.capitalize()}:** {escaped(f'{configuration[:500]} · {count} · {symptom.title}')}"
-        more = fenced(symptom.explanation[:_LONGEST_PART]) if label == "hang" else escaped(symptom.advice)
-        yield f"{heading}\n\n{more}".rstrip()
+    for each in view.symptoms:
+        heading = _labelled(each.label, f"{each.configuration[:200]} · {each.share} · {each.record.title}")
+        yield heading + "\n\n" + fenced("\n".join(each.details)[:_LONGEST_PART])
     for configuration, lines in view.tests:
         yield _labelled("tests", configuration) + "\n\n" + fenced("\n".join(lines))
     yield from [fenced("\n".join(view.remedies))] if view.remedies else []
-    for caveat in (*view.other_answers, *view.undecided, *view.skipped):
+    for caveat in (*view.other_answers, *view.undecided, *view.skipped, *view.unchanged_times):
         yield _labelled(caveat.label, ". ".join(filter(None, [caveat.text, caveat.reason])))
     for label, texts in (("note", view.notes), ("warning", view.warnings), ("unhealthy", view.unhealthy)):
         yield from (_labelled(label, text) for text in texts)
@@ -80,13 +81,14 @@ def as_junit(view: RunView) -> str:
             case(*place, "failure" if finding.record.fails else "system-out", finding.measured, text)
         else:
             case(*place, "skipped" if comparison.verdict == "undecided" else None, f"undecided: {comparison.reason}")
-    for answer, status, group, _ in {each.record.text: each for each in view.answers}.values():
+    for answer, status, group, symptom in {each.record.text: each for each in view.answers}.values():
+        text = "\n".join([answer.text, *([symptom.explanation] if symptom else [])])
         if status == 3:
-            case("not measured", answer.text[:100], "error", answer.text)
+            case("not measured", answer.text[:100], "error", answer.text, text)
         elif answer.question.kind == "health" and answer.result != "skipped":
-            case(group, answer.text[:200], "failure" if status else "system-out", answer.text, answer.text)
+            case(group, answer.text[:200], "failure" if status else "system-out", answer.text, text)
         elif answer.result == "skipped":
-            case(group, answer.text[:200], "skipped", answer.text)
+            case(group, answer.text[:200], "skipped", answer.text, text)
     for group, texts in (("notes", view.notes), ("warnings", view.warnings)):
         for text in texts:
             case(group, text[:100], "system-out", text=text)
@@ -108,7 +110,7 @@ def as_csv(view: RunView) -> str:
     columns = ["scenario", "cell", "axis", "before", "after", "metric", "verdict", "finding", "known"]
     columns += [f"{side}_{what}" for side in ("before", "after") for what in ("value", "trials", "low", "high")]
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-    writer.writerow([*columns, "gpus"])
+    writer.writerow([*columns, "gpus", "ratio", "ratio_low", "ratio_high", "method"])
     for comparison, cells, _, finding in view.comparisons:
         row: list[object] = [cells[1].scenario, cells[1].label, comparison.axis]
         row += [*(cell.at[comparison.axis] for cell in cells), comparison.metric, comparison.verdict]
@@ -117,7 +119,8 @@ def as_csv(view: RunView) -> str:
             measure = arm.rate or arm.timing
             row += [size_of(arm) if measure else phrases.arm_text(arm), measure and measure.trials]
             row += [arm.rate and arm.rate.low, arm.rate and arm.rate.high]
-        writer.writerow([*map(_not_a_formula, row), cells[1].gpus])
+        ratio = msgspec.structs.astuple(comparison.ratio) if comparison.ratio else (None,) * 3
+        writer.writerow([*map(_not_a_formula, row), cells[1].gpus, *ratio, comparison.method])
     return text.getvalue()
 
 

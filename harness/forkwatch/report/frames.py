@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pandas as pd
 
 from forkwatch.findings.summary import size_of, summary_of
@@ -21,8 +22,9 @@ _OF_CELL = ("block", "scenario", "python", "start_method", "as_of", "lock")
 _OF_TRIAL = ("cell", "number", "round", "started", "outcome", "seconds", "cpu", "alone", "parked", "signature")
 _OF_FINDING = ("scenario", "kind", "metric", "axis", "before", "after", "known", "control", "again")
 _OF_ARMS = ("before_value", "after_value", "before_cell", "after_cell")
+_OF_RATIO = ("ratio", "ratio_low", "ratio_high")
 TRIAL_COLUMNS = ("machine", "run", *_OF_CELL, "shaken", *_OF_TRIAL, "counted")
-FINDING_COLUMNS = ("machine", "run", *_OF_FINDING, *_OF_ARMS, "signature", "explanation")
+FINDING_COLUMNS = ("machine", "run", *_OF_FINDING, *_OF_ARMS, "signature", "explanation", *_OF_RATIO)
 
 
 def _runs(results: str | PathLike[str]) -> Iterator[tuple[Run, Summary]]:
@@ -77,6 +79,8 @@ def load_findings(results: str | PathLike[str] = "results") -> pd.DataFrame:
                 }
             for symptom in finding.symptoms[:1]:
                 row |= {"signature": symptom.signature, "explanation": symptom.explanation}
+            if finding.ratio:
+                row |= zip(_OF_RATIO, msgspec.structs.astuple(finding.ratio), strict=True)
             if finding.causes:
                 row["explanation"] = "\n".join(cause_lines(finding))
             rows.append(row)

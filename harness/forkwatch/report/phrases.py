@@ -1,15 +1,17 @@
 """How numbers, findings and comparisons read."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from forkwatch.model.axes import LOCK, TONIGHT, axis_value, shortened
+from forkwatch.model.axes import LOCK, PYTHON, TONIGHT, axis_value, shortened
 from forkwatch.model.metrics import FORKS, PROBE, RATES, Metric
+from forkwatch.model.profiles import Cause
 from forkwatch.model.records import Cell
-from forkwatch.model.summary import Arm, CellResult, Comparison, Finding, Rate, Summary
+from forkwatch.model.summary import Arm, CellResult, Comparison, Finding, Rate, Ratio, Summary
 from forkwatch.model.words import gpu_words, plural
 
 _MOST_TESTS = 20
+_LARGE = 1.5  # from here on, a ratio reads better as a factor
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
@@ -70,10 +72,51 @@ def numbers(item: Finding | Comparison) -> str:
     text = f"{metric_name(item.metric)} {arm_text(first)} → {arm_text(second)}"
     if second.rate and second.rate.trials:
         text += f" ({interval(second.rate)})"
-    if first.timing and second.timing and first.timing.median and second.timing.median:
-        ratio = second.timing.median / first.timing.median
-        text += f" ({ratio:.3g}×)" if ratio < 100 else f" ({ratio:,.0f}×)"
+    if item.ratio:
+        is_same = isinstance(item, Comparison) and item.verdict == "same"
+        text += f", {ruled_out(item.ratio) if is_same else ratio_text(item.ratio)}"
+    elif first.timing and second.timing and first.timing.median and second.timing.median:
+        text += f" ({_factor(second.timing.median / first.timing.median)}×)"
     return text
+
+
+def _factor(ratio: float) -> str:
+    return f"{ratio:.3g}" if ratio < 100 else f"{ratio:,.0f}"
+
+
+def _points(share: float) -> str:
+    return f"{100 * share:.{1 if abs(share) < 0.1 else 0}f}"
+
+
+def _change(ratio: float) -> str:
+    word = "slower" if ratio >= 1 else "faster"
+    factor = max(ratio, 1 / ratio)
+    return f"{_factor(factor)}× {word}" if factor >= _LARGE else f"{_points(abs(ratio - 1))}% {word}"
+
+
+def ratio_text(ratio: Ratio) -> str:
+    """Returns words such as "3.1% slower (2.6–3.7%)". A time that is 10% faster takes 90% as long."""
+    value, low, high = ratio.value, ratio.low, ratio.high
+    if not (low and high):
+        return f"{_change(value)} (too few pairs for an interval)"
+    if low < 1 < high:
+        return f"{_change(value)} ({_change(low)} to {_change(high)})"
+    if max(value, 1 / value) >= _LARGE:
+        return f"{_change(value)} ({'–'.join(map(_factor, sorted(max(end, 1 / end) for end in (low, high))))}×)"
+    return f"{_change(value)} ({'–'.join(map(_points, sorted(abs(end - 1) for end in (low, high))))}%)"
+
+
+def ruled_out(ratio: Ratio) -> str:
+    ends = [end for end in (max(ratio.high or 1, 1), min(ratio.low or 1, 1)) if end != 1]
+    return f"rules out more than {' or '.join(map(_change, ends))}" if ends else "no difference"
+
+
+def method_text(item: Finding | Comparison) -> str:
+    """Returns how a time was measured, or "" for any other metric."""
+    if not (item.method and item.arms[0].timing):
+        return ""
+    why = f", since {item.why_in_turn}" if item.why_in_turn else ""
+    return f"Timed {item.method}, in {plural(item.arms[0].timing.trials, 'pair')}{why}."
 
 
 def on_hardware(metric: str, *cells: Cell) -> str:
@@ -157,10 +200,24 @@ def share_explained(finding: Finding) -> str:
 def cause_lines(finding: Finding, most: int = 5) -> list[str]:
     if finding.unexplained is None:
         return []
-    rows = [(signed_seconds(each.after - each.before), each.what, each.where) for each in finding.causes[:most]]
+    rows = [(signed_seconds(each.after - each.before), each.what, place_of(each)) for each in finding.causes[:most]]
     widths = [max((len(row[column]) for row in rows), default=0) for column in (0, 1)]
     lines = [f"{change:>{widths[0]}}  {what:{widths[1]}}  {where}".rstrip() for change, what, where in rows]
-    return [*lines, share_explained(finding)]
+    return [*lines, share_explained(finding), *([] if finding.causes else _without_a_cause(finding))]
+
+
+def place_of(cause: Cause) -> str:
+    return " ← ".join(filter(None, [cause.where, cause.via]))
+
+
+def _without_a_cause(finding: Finding) -> Iterator[str]:
+    if again := finding.repeated:
+        repeats = finding.ratio and ((again.low or 0) > 1 if finding.ratio.value > 1 else (again.high or 1) < 1)
+        yield f"Fresh trials {'repeat it' if repeats else 'were too noisy to repeat it'}: {ratio_text(again)}."
+    if finding.differences and finding.axis != LOCK:
+        yield "Next: add --as-of DATE to the command below, so that both get the same dependencies."
+    else:
+        yield "Next: run each under `py-spy record --native --subprocesses --idle`, which sees every thread."
 
 
 def details(summary: Summary, finding: Finding, *, explain: bool = True) -> list[str]:
@@ -170,7 +227,7 @@ def details(summary: Summary, finding: Finding, *, explain: bool = True) -> list
         lines += symptom.explanation.splitlines() if explain else [symptom.title]
         seen = "new" if symptom.new else "seen before"
         lines.append(f"Signature {symptom.signature} ({seen}), {symptom.kind}, in {plural(symptom.count, 'trial')}.")
-    lines += cause_lines(finding)
+    lines += [*cause_lines(finding), *filter(None, [method_text(finding)])]
     first, second = map(summary.cell, finding.cells)
     after = axis_value(finding.axis, finding.after) if finding.kind == "change" else finding.after
     after = "tonight's lock" if finding.axis == LOCK and finding.after == TONIGHT else after
@@ -184,7 +241,7 @@ def why_undecided(comparison: Comparison) -> str:
     if comparison.more_pairs:
         cost = f" ({seconds(comparison.more_seconds)} at most)" if comparison.more_seconds else ""
         text += f" About {comparison.more_pairs:,} more of each{cost} should decide it."
-    return text
+    return f"{text} {method_text(comparison)}".rstrip()
 
 
 def lines_on_tests(cell: CellResult) -> list[str]:
@@ -213,3 +270,14 @@ def cell_notes(cell: CellResult) -> list[str]:
             f"{cell.label}: {plural(cell.uncounted, 'trial')} stored but uncounted, after one that never ended"
         )
     return notes
+
+
+def hangs_in_block(cells: list[CellResult]) -> str:
+    axes = varying_axes(cells)
+    if not any(cell.hang_rate.count for cell in cells) or not axes:
+        hangs, trials = sum(cell.hang_rate.count for cell in cells), sum(cell.trials for cell in cells)
+        newest = ", ".join(axis_value(*item) for item in cells[0].at.items() if item[0] not in (*axes, PYTHON))
+        place = newest or plural(len(cells), "configuration")
+        return f"{cells[0].scenario} · {place} · hangs {hangs}/{trials}"
+    counts = (f"{' '.join(cell.at[axis] for axis in axes)} {cell.hang_rate.count}/{cell.trials}" for cell in cells)
+    return f"{cells[0].scenario} · hangs: {', '.join(counts)}"

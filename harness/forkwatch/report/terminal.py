@@ -88,6 +88,25 @@ class Printer:
         if self._lines - began > _SCREEN:  # it has scrolled out of sight
             self._answer(view)
 
+    def brief(self, view: RunView) -> None:
+        """Prints a large run in about a screen. Only a finding that fails it, or checks it, is given in full."""
+        self._answer(view)
+        self.line()
+        for finding in (each for each in view.findings if not each.is_in_details):
+            record, headline = finding.record, finding.headline + _standing(finding)
+            if record.fails or record.control:
+                self._explained |= finding.signatures
+                self._block(headline, record.kind, _COLOURS[record.kind], (*finding.details, *finding.next_steps))
+            else:
+                self.line(headline, record.kind.upper(), _COLOURS[record.kind])
+                for text in () if finding.signatures & self._explained else finding.gist:
+                    self.line(f"  {text}")
+        self._symptoms(view, only_unexpected=True)
+        self._caveats(view, brief=True)
+        for text in view.uncompared:
+            self.line(text, "MEASURED", "bold")
+        self.line("`forkwatch report` has every table and explanation. --full prints them here.")
+
     def _answer(self, view: RunView) -> None:
         for text in filter(None, (view.cures, view.headline)):
             self.line("", text, "bold")
@@ -112,19 +131,19 @@ class Printer:
         if view.has_rough_times:
             self.line("Times are medians. A ~ marks one taken while other trials ran, which is too rough to compare.")
 
-    def _symptoms(self, view: RunView) -> None:
-        for label, configuration, count, symptom, next_steps in view.symptoms:
-            if symptom.signature not in self._explained:
+    def _symptoms(self, view: RunView, *, only_unexpected: bool = False) -> None:
+        for label, configuration, count, symptom, next_steps, is_expected in view.symptoms:
+            if symptom.signature not in self._explained and not (only_unexpected and is_expected):
                 about = f"{count}, {symptom.kind}, signature {symptom.signature}{' (new)' if symptom.new else ''}"
                 title = symptom.title if label == "hang" else ""
                 count_line = [f"Hung{' at first' if view.remedies else ''}: {about}."] if title else []
                 lines = (*symptom.explanation.splitlines(), *count_line, *next_steps)
                 self._block(f"{configuration} · {title or about}", label, "bold red", lines)
 
-    def _caveats(self, view: RunView) -> None:
-        for caveat in (*view.undecided, *view.other_answers, *view.skipped):
-            self.line(caveat.text, caveat.label.upper(), "yellow")
-            for text in filter(None, (caveat.reason, caveat.next_step)):
+    def _caveats(self, view: RunView, *, brief: bool = False) -> None:
+        for caveat in (*view.undecided, *view.other_answers, *view.skipped, *view.unchanged_times):
+            self.line(caveat.text, caveat.label.upper(), "green" if caveat.label == "same" else "yellow")
+            for text in () if brief and caveat.label == "same" else filter(None, (caveat.reason, caveat.next_step)):
                 self.line(f"  {text}")
         for label, style, texts in (
             ("NOTE", "yellow", [*view.notes, *view.leftovers]),

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from forkwatch.findings.commands import again, narrow_command
+from forkwatch.findings.commands import again, narrow_command, timing_words
 from forkwatch.findings.conclusion import status_of
 from forkwatch.model.axes import LOCK, REMEDY
 from forkwatch.model.ledger import Answer
-from forkwatch.model.metrics import FORKS, HANG_RATE, Metric
+from forkwatch.model.metrics import FAILURE_RATE, FORKS, HANG_RATE, Metric
 from forkwatch.model.summary import CellResult, Comparison, Finding, Summary, Symptom
 from forkwatch.model.words import plural
 from forkwatch.report import phrases
@@ -24,6 +24,7 @@ class FindingView(NamedTuple):
     standing: str  # such as "known", or ""
     details: list[str]  # they end with the command that reproduces it
     brief: list[str]  # the same, for a reader who has seen its hangs explained
+    gist: list[str]  # its main cause, if it has one
     signatures: set[str]  # of the hangs that the details explain
     next_steps: list[str]
     is_in_details: bool  # those of another finding about the same two configurations tell of it
@@ -35,6 +36,16 @@ class SymptomView(NamedTuple):
     share: str  # of the trials, in words
     record: Symptom
     next_steps: list[str]
+    is_expected: bool
+
+    @property
+    def details(self) -> list[str]:
+        record = self.record
+        return [
+            *filter(None, [record.explanation or record.advice]),
+            f"Signature {record.signature}.",
+            *self.next_steps,
+        ]
 
 
 class ComparisonView(NamedTuple):
@@ -96,6 +107,7 @@ class RunView:
             standing=phrases.standing(finding),
             details=phrases.details(summary, finding),
             brief=phrases.details(summary, finding, explain=False),
+            gist=[symptom.title for symptom in finding.symptoms[:1]] + phrases.cause_lines(finding, 1)[:1],
             signatures={symptom.signature for symptom in finding.symptoms[:2]},
             next_steps=steps,
             is_in_details=is_forks and bool(phrases.fork_change(before, after, finding.after)),
@@ -115,7 +127,8 @@ class RunView:
                 if symptom.signature not in explained:
                     explained.add(symptom.signature)
                     steps = [f"Again: {again(cell)}", *self._remedy_command(cell, symptom)]
-                    yield SymptomView(label, cell.label, count, symptom, steps)
+                    is_expected = (HANG_RATE if label == "hang" else FAILURE_RATE) in cell.expect
+                    yield SymptomView(label, cell.label, count, symptom, steps, is_expected)
 
     @property
     def tests(self) -> list[tuple[str, list[str]]]:
@@ -148,13 +161,23 @@ class RunView:
             )
             for c in found
         ]
-        rate = next((each for each in found if each.more_pairs and each.arms[0].rate), None)
-        if rate and not (summary.searched or summary.night):
-            cells = [*map(summary.cell, rate.cells)]
-            trials = max(100, 2 * (min(cell.trials for cell in cells) + (rate.more_pairs or 0)))
-            step = f"To go on until it is decided: {again(*cells, more=['--max-trials', str(trials)])}"
+        first = next((each for each in found if each.more_pairs), None)
+        if first and not (summary.searched or summary.night):
+            cells = [*map(summary.cell, first.cells)]
+            done = first.arms[0].timing.trials if first.arms[0].timing else min(cell.trials for cell in cells)
+            more = ["--max-trials", str(max(100, 2 * (done + (first.more_pairs or 0))))]
+            step = f"To go on until it is decided: {again(*cells, more=more + timing_words(first) * bool(first.ratio))}"
             caveats[-1] = caveats[-1]._replace(next_step=step)
         return caveats
+
+    @property
+    def unchanged_times(self) -> list[Caveat]:
+        summary = self._summary
+        return [
+            Caveat("same", f"{phrases.subject(summary, c)} · {phrases.measured(summary, c)}", phrases.method_text(c))
+            for c in summary.comparisons
+            if c.verdict == "same" and c.ratio
+        ]
 
     @property
     def other_answers(self) -> list[Caveat]:
@@ -194,6 +217,16 @@ class RunView:
     @property
     def tables(self) -> list[Table]:
         return block_tables(self._summary)
+
+    @property
+    def uncompared(self) -> list[str]:
+        """A line for each block that is compared with nothing, with its hangs."""
+        compared = {id for each in self._summary.comparisons for id in each.cells}
+        blocks: dict[tuple[str, str], list[CellResult]] = {}
+        for cell in (cell for cell in self._summary.cells if cell.trials):
+            blocks.setdefault((cell.block, cell.scenario), []).append(cell)
+        lone = (cells for cells in blocks.values() if compared.isdisjoint(cell.id for cell in cells))
+        return [*map(phrases.hangs_in_block, lone)]
 
     @property
     def has_rough_times(self) -> bool:

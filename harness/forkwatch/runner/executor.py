@@ -1,5 +1,6 @@
 """Carries out plans: resolves their environments, records their cells, and has the scheduler run their trials."""
 
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -20,12 +21,14 @@ from forkwatch.plan.stages import cut_to_fit, stages_of
 from forkwatch.privacy.records import for_storing
 from forkwatch.runner.limits import Limits
 from forkwatch.runner.listener import Progress
-from forkwatch.runner.profiles import lacks_profiles, profile_arms
+from forkwatch.runner.pairs import Arm, PairRunner
+from forkwatch.runner.profiles import profile_finding
 from forkwatch.runner.recorder import Recorder
 from forkwatch.runner.resolver import Resolver, describe_cells
 from forkwatch.runner.resuming import keep_as_they_were
 from forkwatch.runner.scheduler import Scheduler
 from forkwatch.runner.session import Options
+from forkwatch.runner.timing import for_pass, time_side_by_side
 from forkwatch.store.queries import stored_locks
 from forkwatch.trial.handles import TrialContext
 from forkwatch.trial.resources import usable_memory
@@ -64,7 +67,13 @@ class Executor:
         return self.limits.slots > 1 and (self._sandbox.refusal is None or job.overlap)
 
     def measure(
-        self, plan: Plan, questions: Sequence[Question] = (), *, show_plan: bool = False, show_findings: bool = False
+        self,
+        plan: Plan,
+        questions: Sequence[Question] = (),
+        *,
+        show_plan: bool = False,
+        show_findings: bool = False,
+        find_causes: bool = True,
     ) -> None:
         """Runs and stores the trials that the plan needs. A dry run stops once the plan is resolved."""
         resolutions = self._prepare(plan, questions, show_plan)
@@ -86,10 +95,34 @@ class Executor:
             self.listener.stage(number, len(stages))
             if self._cache.limit:
                 self._cache.release("environments")
-            if not self._scheduler.measure(stage, resolutions, decided):
+            first = for_pass(stage, 1, self._options.budget, self.limits, lambda _: True)
+            if not self._scheduler.measure(first, resolutions, decided):
                 self.limits.cut_short = True
-            if stage.pairs:
-                self._profile_time_findings(stage)
+            if any(map(judges_times, stage.pairs)):
+                self._settle_times(stage, resolutions)
+                if find_causes:
+                    self._profile_time_findings(stage)
+
+    def _settle_times(self, plan: Plan, resolutions: dict[str, Resolution]) -> None:
+        """Runs trials side by side and in turn, until neither is wanted. Either kind can show a need for the other."""
+
+        def trials() -> int:
+            return len(self.run.timed_pairs) + sum(map(len, self.run.trials.values()))
+
+        for number in itertools.count(2):
+            if self.limits.must_stop:
+                return
+            before = trials()
+            allowed = for_pass(plan, number, self._options.budget, self.limits, self._scheduler.may_overlap)
+            if starved := time_side_by_side(allowed, self._pairs, self._arm_of, self.listener):
+                self._scheduler.mark_out_of_budget(starved)
+            if starved or not self._scheduler.measure(allowed, resolutions, lambda _: None):
+                self.limits.cut_short = True
+            if trials() == before:
+                return
+
+    def _arm_of(self, job: Job) -> Arm:
+        return Arm(job, self.environment_of(job))
 
     def within_disk_limit(self, plan: Plan) -> Plan:
         """Returns the plan with its chains of comparisons cut short enough for --disk-limit, if there is one."""
@@ -111,14 +144,13 @@ class Executor:
 
     def _profile_time_findings(self, plan: Plan) -> None:
         jobs = {job.cell.id: job for job in plan.jobs if "mps" not in job.needs}
-        if self.limits.must_stop or not any(map(judges_times, plan.pairs)):
+        if self.limits.must_stop:
             return
         for finding in summarize(self.run, only=jobs).findings:
-            if finding.arms[0].timing and lacks_profiles(self.run, finding):
-                step, arms = Metric.parse(finding.metric).name, [jobs[cell] for cell in finding.cells]
+            if finding.ratio and (pair := next((pair for pair in plan.pairs if pair.cells == finding.cells), None)):
+                step = Metric.parse(finding.metric).name
                 self.listener.progress(Progress(f"profiling {step} in {finding.scenario}, to see what changed"))
-                built = [(job, self.environment_of(job)) for job in arms]
-                profile_arms(self._context, built, step, self._recorder.writer, self.limits)
+                profile_finding(self._pairs, [self._arm_of(jobs[cell]) for cell in pair.cells], pair, finding)
 
     def _prepare(self, plan: Plan, questions: Sequence[Question], show_plan: bool) -> dict[str, Resolution]:
         """Resolves and records the plan. Returns the resolution of each cell that can run."""
@@ -151,3 +183,7 @@ class Executor:
     @cached_property
     def _scheduler(self) -> Scheduler:
         return Scheduler(self._cache, self._context, self._recorder.writer, self.limits, self.listener)
+
+    @cached_property
+    def _pairs(self) -> PairRunner:
+        return PairRunner(self._context, self._recorder.writer, self.limits)

@@ -1,61 +1,68 @@
-"""Runs a few profiled trials of each arm of a time finding. They run alone, and count in no rate or time."""
+"""Looks for the causes of a time finding with profiled trials, which count in no rate or time."""
 
 import time
+from collections.abc import Sequence
 
 import msgspec
 
-from forkwatch.findings.causes import profiles_of
-from forkwatch.model.errors import Unavailable
+from forkwatch.findings.causes import SMALLEST_SHARE, add_causes, difference_of, profiles_of
+from forkwatch.findings.times import paired_times, timed_rounds
 from forkwatch.model.metrics import TOTAL, Metric
-from forkwatch.model.planning import Environment, Job
 from forkwatch.model.profiles import Profile
-from forkwatch.model.run import Run
+from forkwatch.model.records import Pair
 from forkwatch.model.summary import Finding
-from forkwatch.runner.labels import label_of
-from forkwatch.runner.limits import Limits
-from forkwatch.store.writing import RunWriter
-from forkwatch.trial.execute import run_trial
-from forkwatch.trial.handles import DeviceUnhealthy, Discarded, Skipped, TrialContext, TrialHandle
+from forkwatch.runner.pairs import Arm, PairRunner
+from forkwatch.stats.latency import FEWEST_PAIRS, judge_times
+from forkwatch.stats.sequential import SAME_ALPHA
+from forkwatch.trial.handles import TrialResult
 
-_FEWEST, _MOST = 3, 5
-_QUICK = 2.0  # seconds; a trial this short is profiled more often
+_FEWEST, _MOST = 4, 24  # pairs
+_PATIENCE, _PATIENCE_FOR_A_FIRST_CAUSE = 20.0, 120.0  # seconds, after which no more than the fewest are run
+_EXPLAINED = 0.7
 _MOST_UNHEALTHY = 2
 
 
-def lacks_profiles(run: Run, finding: Finding) -> bool:
-    return any(len(profiles_of(run, cell, Metric.parse(finding.metric).name)) < _FEWEST for cell in finding.cells)
+def _profile(result: TrialResult, step: str, least: float) -> Profile:
+    trial = result.trial
+    profile = Profile(cell=trial.cell, step=step, outcome=trial.outcome)
+    if trial.outcome == "ok":
+        profile.seconds = trial.steps.get(step, trial.seconds if step == TOTAL else 0.0)
+        # Parts come largest first, so those that are kept keep their parents. Imports may matter together.
+        large = [part for part in result.parts if part.seconds >= least]
+        small = [part for part in result.parts[len(large) :] if part.parent < 0 and part.kind == "import"]
+        profile.parts = large + small
+    return profile
 
 
-def profile_arms(
-    context: TrialContext, arms: list[tuple[Job, Environment]], step: str, writer: RunWriter, limits: Limits
-) -> None:
-    run = writer.run
-    healthy = [t.seconds for job, _ in arms for t in run.counted(job.cell.id) if t.outcome == "ok"]
-    longest = max(healthy, default=0.0)
-    for number in range(1, (_MOST if longest < _QUICK else _FEWEST) + 1):
-        for job, environment in arms:
-            stored = profiles_of(run, job.cell.id, step)
-            if len(stored) >= number or sum(each.outcome != "ok" for each in stored) >= _MOST_UNHEALTHY:
-                continue
-            if (
-                limits.must_stop
-                or time.monotonic() + (job.cell.timeout if _hangs(writer, job) else longest) > limits.until
-            ):
-                return
-            profiled = msgspec.structs.replace(job, profile=step)
-            handle = TrialHandle(label_of(run, job, environment), abandon=limits.interrupted)
-            try:
-                result = run_trial(context, profiled, environment, number, handle)
-            except (Discarded, Skipped, DeviceUnhealthy, Unavailable):
-                return
-            trial, profile = result.trial, Profile(cell=job.cell.id, step=step, outcome=result.trial.outcome)
-            if trial.outcome == "ok":
-                profile.seconds, profile.parts = (
-                    trial.seconds if step == TOTAL else trial.steps.get(step, 0.0),
-                    result.parts,
-                )
-            writer.add_profile(profile)
+def profile_finding(runner: PairRunner, arms: Sequence[Arm], pair: Pair, finding: Finding) -> None:
+    """Profiles both arms until most of the difference has a cause. With none, it checks that the finding repeats."""
+    run, step = runner.writer.run, Metric.parse(finding.metric).name
+    profiled = [arm._replace(job=msgspec.structs.replace(arm.job, profile=step)) for arm in arms]
+    difference, method, began = abs(difference_of(finding)), finding.method or "in turn", time.monotonic()
+    is_slower = difference_of(finding) > 0
+    for _ in range(_MOST):
+        stored = [profiles_of(run, cell, step) for cell in pair.cells]
+        add_causes(run, finding)
+        is_explained = bool(finding.causes) and abs(finding.unexplained or 0) < (1 - _EXPLAINED) * difference
+        patience = _PATIENCE_FOR_A_FIRST_CAUSE if is_slower and not finding.causes else _PATIENCE
+        if len(stored[0]) >= (_FEWEST if is_explained or time.monotonic() > began + patience else _MOST):
+            break
+        if sum(each.outcome != "ok" for arm in stored for each in arm) >= _MOST_UNHEALTHY:
+            break
+        if not runner.has_time_for(arms) or not (pairs := runner.run(profiled, method, _MOST - len(stored[0]))):
+            return
+        for result in (result for results in pairs for result in results):
+            runner.writer.add_profile(_profile(result, step, SMALLEST_SHARE * difference / 2))
+    if is_slower and not finding.causes:
+        _repeat(runner, arms, pair, finding)
 
 
-def _hangs(writer: RunWriter, job: Job) -> bool:
-    return any(trial.outcome == "hang" for trial in writer.run.counted(job.cell.id))
+def _repeat(runner: PairRunner, arms: Sequence[Arm], pair: Pair, finding: Finding) -> None:
+    most = 2 * max(FEWEST_PAIRS, finding.arms[0].timing.trials if finding.arms[0].timing else 0)
+    while len(rounds := timed_rounds(runner.writer.run, pair, repeat=True)) < most and runner.has_time_for(arms):
+        times = paired_times(rounds, Metric.parse(finding.metric).name)
+        is_over = len(rounds) - len(times) >= _MOST_UNHEALTHY
+        if is_over or judge_times(times, SAME_ALPHA, pair.slower_than) != "undecided":
+            return
+        if not runner.time(arms, finding.method or "in turn", most - len(rounds), repeat=True):
+            return

@@ -14,12 +14,12 @@ from forkwatch.runner.slots import Slots, Ticket
 class TrialQueue:
     """The waiting trials of one group of connected cells. Each round is shuffled."""
 
-    def __init__(self, plan: Plan, run: Run, slots: Slots, shuffle: random.Random) -> None:
+    def __init__(self, plan: Plan, run: Run, slots: Slots, shuffle: random.Random, timed: Counter[str]) -> None:
         self.plan, self._run, self._slots, self._shuffle = plan, run, slots, shuffle
         self.jobs = {job.cell.id: job for job in plan.jobs}
         self.cells = tuple(self.jobs)
         self._waiting = deque(map(self._ticket, sampling.missing_trials(plan, run)))
-        self._timed: Counter[str] = Counter()
+        self._timed = timed
         self._launched = 0
         self._nothing_needed_at: object = None  # spares asking again while nothing has changed
 

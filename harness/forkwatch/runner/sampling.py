@@ -12,18 +12,18 @@ from typing import NamedTuple
 from forkwatch.findings import rules
 from forkwatch.findings.cells import fails
 from forkwatch.findings.facts import pairs_wanted_for_facts
+from forkwatch.findings.times import methods_wanted
 from forkwatch.model.metrics import FAILURE_RATE, HANG_RATE, names_a_step
 from forkwatch.model.planning import Job, Plan
 from forkwatch.model.records import Outcome, Pair, Trial
 from forkwatch.model.run import Run
-from forkwatch.stats.latency import MOST_SAMPLES
 
 LONE_TRIALS = 20  # for a cell that is compared with nothing
 _FEWEST_TRIALS = 3  # enough to see that a fact is not stable
 _IDENTICAL_FAILURES = 4  # the warm-up included
 _TRIES_FOR_A_TIME = 10  # for a timed cell that has had no healthy trial yet
 _MOST_FOR_FACTS = 30
-_MOST_TIMED = 2 * MOST_SAMPLES
+_SLOWED_BY_SHARING = 3
 
 
 class Request(NamedTuple):
@@ -69,7 +69,9 @@ def next_round(plan: Plan, run: Run, in_flight: Sequence[InFlight], timed_so_far
         return []
     timed: set[str] = set()
     if may_time:
-        candidates = {cell: job for cell, job in below_cap.items() if timed_so_far.get(cell, 0) < _MOST_TIMED}
+        candidates = {
+            cell: job for cell, job in below_cap.items() if job.trials or timed_so_far.get(cell, 0) < most_timed(job)
+        }
         timed = _cells_to_time(candidates, to_time, run, issued, in_flight)
     if stuck := {trial.request.cell for trial in in_flight if trial.stuck}:
         if any(jobs[cell].timed for cell in stuck & timed):
@@ -181,9 +183,26 @@ def _cells_to_time(
             if hanging & set(pair.cells) and not _is_worth_deadlines(pair, jobs[pair.cells[0]], run, in_flight):
                 continue
             is_first_round = not (first or second or issued[pair.cells[0]])
-            if is_first_round or rules.times_are_open(pair, first, second):
+            if is_first_round or _needs_times(pair, jobs[pair.cells[0]], run):
                 timed.update(pair.cells)
     return timed
+
+
+def _needs_times(pair: Pair, job: Job, run: Run) -> bool:
+    wanted = methods_wanted(run, pair)
+    return "in turn" in wanted or (bool(wanted) and not (job.side_by_side and may_share_a_core(pair, job, run)))
+
+
+def most_timed(job: Job) -> int:
+    return job.max_timed or job.max_trials
+
+
+def may_share_a_core(pair: Pair, job: Job, run: Run) -> bool:
+    """Returns whether the arms may run side by side. Such trials are in no rate, so they are not for arms that hang."""
+    trials = [trial for cell in pair.cells for trial in run.counted(cell)]
+    is_healthy = all(trial.outcome == "ok" for trial in trials)
+    has_room = all(_SLOWED_BY_SHARING * max(trial.seconds, trial.cpu) < job.cell.timeout for trial in trials)
+    return is_healthy and has_room and not job.trials and job.cell.shake is None
 
 
 def _is_worth_deadlines(pair: Pair, job: Job, run: Run, in_flight: Sequence[InFlight]) -> bool:

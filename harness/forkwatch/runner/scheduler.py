@@ -3,8 +3,8 @@
 import os
 import random
 import time
-from collections import deque
-from collections.abc import Callable
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -67,13 +67,17 @@ class Scheduler:
         self._to_build: deque[tuple[Resolution, list[Job]]] = deque()
         self._queues: list[TrialQueue] = []  # of the groups that may still get trials
         self._controls: list[Pair] = []  # that have not been found yet
+        self._timed: Counter[str] = Counter()  # each cell's requests for a timed trial
         for trials in writer.run.trials.values():
             for trial in trials.values():
+                self._timed[trial.cell] += bool(trial.spent)
                 self._slots.learn(trial)
 
     def measure(self, plan: Plan, resolutions: dict[str, Resolution], on_decided: Callable[[list[str]], None]) -> bool:
         """Runs the plan's trials, and returns whether every one that was wanted has run."""
-        self._queues = [TrialQueue(part, self._writer.run, self._slots, self._shuffle) for part in connected(plan)]
+        self._queues = [
+            TrialQueue(part, self._writer.run, self._slots, self._shuffle, self._timed) for part in connected(plan)
+        ]
         self._controls = [pair for pair in plan.pairs if pair.is_control(HANG_RATE)]
         self._queue_builds(resolutions)
         try:
@@ -96,13 +100,15 @@ class Scheduler:
                 self._workers.receive()
         finally:
             self._abandon()
-        if not self._limits.interrupted.is_set():
-            self._mark_out_of_budget()
+        self.mark_out_of_budget(job for queue in self._queues if not queue.is_finished() for job in queue.plan.jobs)
         return not self._queues
 
-    def _mark_out_of_budget(self) -> None:
-        for job in (job for queue in self._queues if not queue.is_finished() for job in queue.plan.jobs):
+    def mark_out_of_budget(self, jobs: Iterable[Job]) -> None:
+        for job in () if self._limits.interrupted.is_set() else jobs:
             self._writer.add_cell(msgspec.structs.replace(self._writer.run.cells[job.cell.id], out_of_budget=True))
+
+    def may_overlap(self, job: Job) -> bool:
+        return not self._slots.is_exclusive(job)
 
     def _open_jobs(self) -> list[Job]:
         return [job for queue in self._queues for job in queue.plan.jobs]

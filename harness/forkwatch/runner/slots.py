@@ -14,6 +14,7 @@ from forkwatch.model.records import Trial
 from forkwatch.runner.limits import Limits
 from forkwatch.runner.sampling import Request
 from forkwatch.trial.handles import TrialHandle
+from forkwatch.trial.timeline import Timeline
 
 MOST_IN_FLIGHT = 128
 _LEAST_SHARE = 0.6  # of a core, while awake. With less, crowding costs Ray's trials more CPU than it saves.
@@ -85,6 +86,7 @@ class Slots:
 
     def take(self, ticket: Ticket) -> None:
         ticket.launched = time.monotonic()
+        ticket.handle.timeline = Timeline() if ticket.request.number else None
         self.tickets.append(ticket)
         for each in self.tickets if len(self.tickets) > 1 else ():
             each.shared_since = each.shared_since or self.tickets[0].launched
@@ -97,7 +99,7 @@ class Slots:
 
     def _mark_overlapped(self) -> None:
         for ticket in self.tickets:
-            ticket.overlapped = True
+            ticket.overlapped, ticket.handle.timeline = True, None
 
     def awake(self) -> int:
         return sum(not ticket.is_parked for ticket in self.tickets)

@@ -1,6 +1,8 @@
 """Turns a row of releases, or two locks, into a confirmed finding that names one release."""
 
+import math
 from dataclasses import dataclass, field
+from functools import partial
 
 import msgspec
 from packaging.version import Version
@@ -9,6 +11,7 @@ from forkwatch.environments.cache import Cache
 from forkwatch.environments.python_history import published_pythons
 from forkwatch.environments.releases import Index
 from forkwatch.findings.cells import rate_of
+from forkwatch.findings.comparisons import compare_pair
 from forkwatch.findings.summary import summarize
 from forkwatch.model.axes import LOCK, PYTHON
 from forkwatch.model.errors import ForkwatchError
@@ -16,13 +19,14 @@ from forkwatch.model.locks import MIXING, lock_difference, versions_in
 from forkwatch.model.planning import Block, Job, Plan
 from forkwatch.model.records import Pair
 from forkwatch.model.sources import Source
-from forkwatch.model.summary import Finding
+from forkwatch.model.summary import Comparison, Finding
 from forkwatch.model.versions import split_python, version_order
-from forkwatch.plan.cells import DEFAULT_MARGIN, DEFAULT_MAX_TRIALS, RUN_ALPHA, share_alpha
+from forkwatch.plan.cells import DEFAULT_MARGIN, DEFAULT_MAX_TRIALS, DEFAULT_SLOWER_THAN, RUN_ALPHA, share_alpha
 from forkwatch.plan.recipes import settings_of
 from forkwatch.plan.variants import exactly, variant
 from forkwatch.runner.executor import Executor
 from forkwatch.search.boundaries import Boundary, Candidate, Search, SearchResult
+from forkwatch.search.halving import halve
 from forkwatch.search.mixtures import mixtures_between
 from forkwatch.search.objective import Objective
 
@@ -46,16 +50,29 @@ class Blamer:
         self.blame = Blame()
         self.jobs: dict[str, Job] = {}  # of the cells that confirm a boundary
 
-    def search(self, candidates: list[Candidate]) -> SearchResult:
+    def search(self, axis: str, candidates: list[Candidate]) -> SearchResult:
         result = Search(self._executor, candidates, self._objective).run()
+        live = [candidate for candidate in candidates if candidate.label not in result.stepped_over]
+        is_time = self._objective.metric.kind == "step"
+        if is_time and not result.boundaries and len(live) > 1 and not self._executor.limits.must_stop:
+            self._executor.listener.note("No large change shows. Comparing the ends, to look for a small one.")
+            alpha = RUN_ALPHA / (1 + 2 * math.ceil(math.log2(len(live))))
+            found = halve(live, partial(self._compare, axis, alpha), 1 - RUN_ALPHA)
+            result.boundaries = [found] if isinstance(found, Boundary) else []
+            result.undecided = found if isinstance(found, str) else None
         self.blame.searches.append(result)
         self.blame.undecided += filter(None, [result.undecided])
         return result
 
     def among_releases(self, axis: str, candidates: list[Candidate]) -> None:
-        self.confirm(axis, self.search(candidates).boundaries)
+        self.confirm(axis, self.search(axis, candidates).boundaries)
 
-    def _confirmation(self, axis: str, boundary: Boundary, alpha: float) -> Plan:
+    def _compare(self, axis: str, alpha: float, before: Candidate, after: Candidate) -> Comparison | None:
+        plan = self._confirmation(axis, Boundary(before, after, None, []), alpha, f"comparing {before.label} with")
+        self._executor.measure(plan, find_causes=False)
+        return next(iter(compare_pair(self._executor.run, plan.pairs[0])), None)
+
+    def _confirmation(self, axis: str, boundary: Boundary, alpha: float, purpose: str = "confirming") -> Plan:
         """Returns the plan that tests a boundary.
 
         Its cells are fresh, since the trials that chose the boundary are biased in its favour. Both are resolved on
@@ -72,7 +89,7 @@ class Blamer:
                 else job.recipe
             )
             value = job.recipe.commit.hash if job.recipe.commit else label
-            fresh = variant(job, self._block.name, recipe, {axis: value}, f"confirming {boundary.after.label}")
+            fresh = variant(job, self._block.name, recipe, {axis: value}, f"{purpose} {boundary.after.label}")
             jobs.append(msgspec.structs.replace(fresh, max_trials=self._block.max_trials or DEFAULT_MAX_TRIALS))
         margin = self._block.margin or DEFAULT_MARGIN
         if self._objective.metric.kind == "rate" and not self._block.margin:
@@ -84,6 +101,7 @@ class Blamer:
             metrics=(metric,),
             alpha=alpha,
             margin=margin,
+            slower_than=self._block.slower_than or DEFAULT_SLOWER_THAN,
             known=tuple(
                 msgspec.structs.replace(known, control=False)
                 for known in self._block.known_between(axis, boundary.before.label, boundary.after.label)
@@ -123,7 +141,11 @@ class Blamer:
                 )
                 if boundary.between:
                     shown = ", ".join(boundary.between[:20]) + "…" * (len(boundary.between) > 20)
-                    finding.notes.append(f"It may have come in with {shown}, which could not be measured.")
+                    finding.notes.append(
+                        f"It may have built up over {shown}: neither half of that range showed it alone."
+                        if boundary.is_spread
+                        else f"It may have come in with {shown}, which could not be measured."
+                    )
                 self.blame.findings.append(finding)
             elif verdicts == ["same"]:
                 self._blame_a_dependency(axis, boundary, step)
@@ -157,7 +179,7 @@ class Blamer:
         if len(candidates) == 2 and mixtures[candidates[1].label].package:
             boundaries = [Boundary(candidates[0], candidates[1], None, [])]
         else:
-            boundaries = self.search(candidates).boundaries
+            boundaries = self.search(LOCK, candidates).boundaries
         for boundary in boundaries:
             before, after = mixtures[boundary.before.label], mixtures[boundary.after.label]
             if boundary.between or not (package := after.package):

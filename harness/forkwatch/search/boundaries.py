@@ -33,6 +33,7 @@ class Boundary(NamedTuple):
     after: Candidate
     confidence: float | None  # None where there was nothing to search
     between: list[str]  # candidates that were stepped over, any of which may be the one
+    is_spread: bool = False  # those were measured, and neither half of them showed the change by itself
 
 
 @dataclass

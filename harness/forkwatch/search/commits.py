@@ -61,7 +61,7 @@ class _History:
         return Candidate(shortened(commit), variant(self._job, self._block, recipe, at, "commits"))
 
     def boundaries(self, row: list[str]) -> list[Boundary]:
-        found = self._blamer.search([*map(self.candidate, row)]).boundaries
+        found = self._blamer.search(self._commit.package, [*map(self.candidate, row)]).boundaries
         return [inner for boundary in found for inner in self._inside(boundary) or [boundary]]
 
     def _inside(self, boundary: Boundary) -> list[Boundary]:

@@ -7,7 +7,7 @@ import msgspec
 from forkwatch.findings.health import never_imported
 from forkwatch.model.errors import BadInput
 from forkwatch.model.ledger import Question
-from forkwatch.model.metrics import Metric
+from forkwatch.model.metrics import TOTAL, Metric, of_metric_kind
 from forkwatch.model.planning import Block, Job
 from forkwatch.model.sources import Source
 from forkwatch.model.summary import SearchRecord, Summary
@@ -35,7 +35,9 @@ def objective_of(block: Block, signature: str | None, *, moving: str | None) -> 
         )
     if len(block.metrics) > 1 or any(Metric.parse(metric).is_wildcard for metric in block.metrics):
         raise BadInput("a search follows one metric. Give --metric once, with a name.")
-    return Objective(Metric.parse(block.metrics[0]) if block.metrics else None, signature)
+    times = (*of_metric_kind(block.scenario.traits.metrics, "step"), str(Metric("step", TOTAL)))
+    metrics = block.metrics or [text for text in times if block.slower_than and not Metric.parse(text).is_wildcard]
+    return Objective(Metric.parse(metrics[0]) if metrics else None, signature)
 
 
 def search_jobs(session: Session, block: Block) -> list[Job]:

@@ -11,9 +11,10 @@ from forkwatch.findings.cells import fails, step_names, times_of
 from forkwatch.model.metrics import FAILURE_RATE, FORKS, HANG_RATE, Metric
 from forkwatch.model.records import Trial
 from forkwatch.stats.bisection import Belief, fact_levels, rate_levels, time_levels
-from forkwatch.stats.latency import slower_limit
+from forkwatch.stats.latency import FLOOR
 
 _MOST_FACT_VALUES = 12
+_PLAINLY_SLOWER = 1.4
 
 
 @dataclass
@@ -37,7 +38,7 @@ class Objective:
             arms = [times_of(arm, step, alone=True) for arm in (first, last)]
             if Metric("step", step).is_among(allowed) and all(arms):
                 quick, slow = sorted(map(median, arms))
-                if slow > slower_limit(slower_limit(quick)):
+                if slow > max(_PLAINLY_SLOWER * quick, quick + 10 * FLOOR):
                     self.chosen = Metric("step", step)
                     return
 

@@ -2,12 +2,23 @@
 
 import ast
 import functools
+import keyword
 import re
 import warnings
 from collections.abc import Iterator
 
 _ABOUT_RANK = re.compile(r"rank|global_zero|is_(local_)?(main|master|chief|root|leader)", re.IGNORECASE)
+_CALL, _STRING = re.compile(r"([\w.]+)\("), re.compile(r"""(["']).*?\1""")
+_CHEAP = ("range", "len", "enumerate", "zip", "isinstance", "int", "float")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+
+
+def sole_call(line: str) -> str:
+    """Returns the name that a line calls, if it makes just one call."""
+    calls = _CALL.findall(_STRING.sub("", line).partition("#")[0])
+    is_definition = line.startswith(("def ", "class ", "async def "))
+    names = [name for name in calls if not keyword.iskeyword(name) and name not in _CHEAP]
+    return names[0].lstrip(".") if len(names) == 1 and not is_definition else ""
 
 
 def line_of(text: str, line: int) -> str:

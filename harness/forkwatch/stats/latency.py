@@ -1,61 +1,106 @@
-"""Compares two sets of times with a group-sequential Mann-Whitney test.
+"""Estimates the ratio of two times from pairs of trials. Its interval may be read after every pair.
 
-A change needs a significant test, and medians that differ by at least both RATIO and FLOOR seconds.
+The interval is a confidence sequence for the centre of the pairs' log ratios: the chance that it ever misses is at most
+alpha. It is where two such sequences overlap. Lai's, for a t-test, is narrow after a few clean pairs, but assumes
+normal noise. The one for the median assumes nothing, and takes over where there are outliers.
 """
 
+import functools
 import math
 from collections.abc import Sequence
-from statistics import median
+from statistics import fmean, median
+from typing import NamedTuple
 
 from forkwatch.stats.sequential import SAME_ALPHA, Verdict
 
-RATIO = 1.2
-FLOOR = 0.005
-# The sample size at each interim look, with the share of alpha that the look spends.
-LOOKS = {6: 0.25, 10: 0.25, 20: 0.25}
-FEWEST_SAMPLES = 3
-MOST_SAMPLES = max(LOOKS)
-_FINAL_SHARE = 1 - sum(LOOKS.values())
+FLOOR = 0.001  # seconds; a smaller difference is no change, whatever its ratio
+FEWEST_PAIRS = 5
+_PRIOR_PRECISION = 0.1  # of the effect in standard deviations; low, so that a clear change stops early
+_TRIMMED = 0.2  # of the pairs at each end, for the estimate
+_SHORTEST = 1e-7
+
+PairedTimes = tuple[float, float]
 
 
-def slower_limit(seconds: float) -> float:
-    """Returns the least time that counts as slower than `seconds`."""
-    return max(seconds * RATIO, seconds + FLOOR)
+class Estimate(NamedTuple):
+    """After over before. With too few pairs, the interval is 0 to infinity."""
+
+    value: float
+    low: float
+    high: float
 
 
-def _p_less(small: Sequence[float], large: Sequence[float]) -> float:
-    """Returns the one-sided Mann-Whitney p-value for `small` being less than `large`."""
-    from scipy.stats import mannwhitneyu
-
-    exact = max(len(small), len(large)) <= 30 and len({*small, *large}) == len(small) + len(large)
-    p = float(mannwhitneyu(small, large, alternative="less", method="exact" if exact else "asymptotic").pvalue)
-    return 1.0 if math.isnan(p) else p
+def log_ratios(pairs: Sequence[PairedTimes]) -> list[float]:
+    return [math.log(max(after, _SHORTEST) / max(before, _SHORTEST)) for before, after in pairs]
 
 
-def _judge_once(before: Sequence[float], after: Sequence[float], alpha: float) -> Verdict:
-    """Returns the verdict of one look. "same" needs two one-sided tests to show that neither side is slower."""
-    quick, slow = sorted((before, after), key=median)
-    if median(slow) >= slower_limit(median(quick)):
-        return "changed" if 2 * _p_less(quick, slow) <= alpha else "undecided"
-    close = all(
-        _p_less(first, [slower_limit(seconds) for seconds in second]) <= SAME_ALPHA
-        for first, second in ((before, after), (after, before))
-    )
-    return "same" if close else "undecided"
+def fewest_pairs(alpha: float) -> int:
+    """Returns how many pairs a verdict needs.
 
-
-def judge_times(before: Sequence[float], after: Sequence[float], alpha: float, *, final: bool = True) -> Verdict:
-    """Returns the verdict of the first interim look that decides.
-
-    Once trials have ended (`final`), a last look spends the remaining alpha. Every look takes as many samples from
-    each side: a side that went on alone may have met a faster or slower machine.
+    A time may take one of two values, as where a retry sleeps. By chance, a few pairs then all differ by the same
+    amount, with no scatter to warn the t-test. That happens to n pairs with a probability of at most 2 / 4**n.
     """
-    size = min(len(before), len(after))
-    for look, share in LOOKS.items():
-        if look <= size:
-            verdict = _judge_once(before[:look], after[:look], alpha * share)
-            if verdict != "undecided":
-                return verdict
-    if final and size >= FEWEST_SAMPLES:
-        return _judge_once(before[:size], after[:size], alpha * _FINAL_SHARE)
-    return "undecided"
+    return max(FEWEST_PAIRS, math.ceil(math.log(2 / alpha, 4)))
+
+
+def _mean_interval(values: Sequence[float], alpha: float) -> tuple[float, float]:
+    """Theorem 4.9 of Wang and Ramdas, "Anytime-valid t-tests and confidence sequences for Gaussian means"."""
+    count, centre = len(values), fmean(values)
+    weight = count + _PRIOR_PRECISION
+    root = (alpha**2 * _PRIOR_PRECISION / weight) ** (1 / count)
+    if root * weight <= _PRIOR_PRECISION:
+        return -math.inf, math.inf
+    variance = fmean((value - centre) ** 2 for value in values)
+    radius = math.sqrt(variance * weight * (1 - root) / (root * weight - _PRIOR_PRECISION))
+    return centre - radius, centre + radius
+
+
+@functools.cache
+def _most_outside(count: int, alpha: float) -> int:
+    """Returns the most values on one side of a point that still show that it is not the median, or -1."""
+
+    def log_e_value(few: int) -> float:  # of coin tosses, against a Beta(1/2, 1/2) mixture of biased coins
+        mixture = math.lgamma(few + 0.5) + math.lgamma(count - few + 0.5) - math.lgamma(count + 1) - math.log(math.pi)
+        return mixture + count * math.log(2)
+
+    return max((few for few in range(count // 2) if log_e_value(few) >= -math.log(alpha)), default=-1)
+
+
+def estimate(pairs: Sequence[PairedTimes], alpha: float = SAME_ALPHA) -> Estimate:
+    values = sorted(log_ratios(pairs))
+    cut = int(_TRIMMED * len(values))
+    centre = fmean(values[cut : len(values) - cut])
+    if len(values) < fewest_pairs(alpha):
+        return Estimate(math.exp(centre), 0.0, math.inf)
+    low, high = _mean_interval(values, alpha / 2)
+    if (few := _most_outside(len(values), alpha / 2)) >= 0:
+        low, high = max(low, values[few]), min(high, values[-1 - few])
+    # Skewed noise sets the mean apart from the median. The interval then reaches to the estimate between them.
+    return Estimate(*(math.exp(min(each, 700)) for each in (centre, min(low, centre), max(high, centre))))
+
+
+def limits(before: float, threshold: float) -> tuple[float, float]:
+    """Returns the ratios between which a time of `before` seconds counts as unchanged."""
+    floor = FLOOR / max(before, _SHORTEST)
+    return min(1 / (1 + threshold), 1 - floor), 1 + max(threshold, floor)
+
+
+def judge_times(pairs: Sequence[PairedTimes], alpha: float, threshold: float) -> Verdict:
+    if len(pairs) < FEWEST_PAIRS:
+        return "undecided"
+    least, most = limits(median(before for before, _ in pairs), threshold)
+    value, low, high = estimate(pairs, alpha)
+    if (value > most and low > 1) or (value < least and high < 1):
+        return "changed"
+    _, low, high = estimate(pairs)
+    return "same" if least < low and high < most else "undecided"
+
+
+def more_pairs(pairs: Sequence[PairedTimes], alpha: float, threshold: float) -> int | None:
+    """Returns roughly how many more pairs would decide it if they repeated those so far, or None if too many."""
+    if len(pairs) < FEWEST_PAIRS:
+        return fewest_pairs(alpha) - len(pairs)
+    for copies in (2, 3, 4, 6, 8, 12, 16, 32):
+        if judge_times([*pairs] * copies, alpha, threshold) != "undecided":
+            return len(pairs) * (copies - 1)
+    return None

@@ -8,7 +8,7 @@ Files = Mapping[str, bytes]  # by their paths in the run's folder
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]*"
 _OWN_FILE = re.compile(
-    rf"({_NAME}/{_NAME})/((?:run|summary)\.json|(?:cells|pairs|questions|trials|discards|audits|profiles)\.jsonl"
+    rf"({_NAME}/{_NAME})/((?:run|summary)\.json|(?:cells|pairs|questions|trials|discards|audits|timings|profiles)\.jsonl"
     r"|locks/[0-9a-f]+\.txt|evidence/[0-9a-f]+-\d+\.json)"
 )
 

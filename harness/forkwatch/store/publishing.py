@@ -11,7 +11,7 @@ from forkwatch.model.ledger import Question
 from forkwatch.model.masks import hides_a_value
 from forkwatch.model.nights import block_of
 from forkwatch.model.profiles import Profile
-from forkwatch.model.records import Cell, Discard, Header, Pair, Trial
+from forkwatch.model.records import Cell, Discard, Header, Pair, TimedPair, Trial
 from forkwatch.model.summary import Summary
 from forkwatch.privacy.given import given_to_cells, scrubber_for
 from forkwatch.privacy.records import data_without_secrets, without_secrets
@@ -27,6 +27,7 @@ _RECORDS: dict[str, type] = {
     "trials.jsonl": Trial,
     "discards.jsonl": Discard,
     "audits.jsonl": Audit,
+    "timings.jsonl": TimedPair,
     "profiles.jsonl": Profile,
     "evidence": FaultReport,
 }

@@ -13,7 +13,7 @@ from forkwatch.model.evidence import Audit, FaultReport
 from forkwatch.model.ledger import Question
 from forkwatch.model.metrics import OUTCOMES
 from forkwatch.model.profiles import Profile
-from forkwatch.model.records import FORMAT, Cell, Discard, Header, Pair, Trial
+from forkwatch.model.records import FORMAT, Cell, Discard, Header, Pair, TimedPair, Trial
 from forkwatch.model.run import Run
 from forkwatch.model.summary import Summary
 from forkwatch.store.migrations import add_gpus, add_purposes, add_search_records, relabel_mixtures
@@ -132,6 +132,7 @@ def _read_records(folder: Path) -> Run:
         run.add(trial)
     run.questions = list(_lines(folder, "questions.jsonl", Question))
     run.discards = list(_lines(folder, "discards.jsonl", Discard))
+    run.timed_pairs = list(_lines(folder, "timings.jsonl", TimedPair))
     run.profiles = list(_lines(folder, "profiles.jsonl", Profile))
     asked = [*(pair.cells for pair in run.pairs), *(question.cells for question in run.questions)]
     if not all(question.is_whole for question in run.questions):

@@ -16,7 +16,7 @@ from forkwatch.model.files import write_whole
 from forkwatch.model.ledger import Question
 from forkwatch.model.locks import lock_name
 from forkwatch.model.profiles import Profile
-from forkwatch.model.records import Cell, Discard, Header, Pair, Trial
+from forkwatch.model.records import Cell, Discard, Header, Pair, TimedPair, Trial
 from forkwatch.model.run import Run
 from forkwatch.model.summary import Summary
 from forkwatch.privacy.records import for_storing
@@ -112,6 +112,10 @@ class RunWriter:
     def add_discard(self, discard: Discard) -> None:
         self._append("discards.jsonl", discard := for_storing(self._scrubber, discard))
         self.run.discards.append(discard)
+
+    def add_timed_pair(self, pair: TimedPair) -> None:
+        self._append("timings.jsonl", pair := for_storing(self._scrubber, pair))
+        self.run.timed_pairs.append(pair)
 
     def add_profile(self, profile: Profile) -> None:
         self._append("profiles.jsonl", profile := for_storing(self._scrubber, profile))

@@ -16,6 +16,7 @@ _IDLE_BELOW = 0.3
 class Activity:
     idle: bool = False
     memory: int = 0
+    most_memory: int = 0
     cuda: bool = False
     pids: set[int] = field(default_factory=set)  # as the trial sees them
     spent: dict[int, float] = field(default_factory=dict)  # CPU seconds by process, as last seen
@@ -35,6 +36,7 @@ class Activity:
         if self.memory > memory_limit:
             # That sum counts a forked child's shared pages again. PSS does not, but is slow to read.
             self.memory = sum(procfs.proportional_memory(entry.pid, proc) for entry in members)
+        self.most_memory = max(self.most_memory, self.memory)
         if watch_cuda and not self.cuda:
             self.cuda = any(procfs.has_loaded_cuda(entry.pid, proc) for entry in members)
         if self._at is not None:

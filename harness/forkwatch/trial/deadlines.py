@@ -79,7 +79,10 @@ def await_ending(
     next_check, next_sample = min(due, started + _TICK), started + _TICK
     stalled = False
     while True:
-        process.listen(next_check - time.monotonic())
+        timeline = handle.timeline
+        process.listen(min(next_check, timeline.due if timeline else next_check) - time.monotonic())
+        if timeline and time.monotonic() >= timeline.due and "exit" not in process.news:
+            timeline.sample(process.news["root"], started)
         now = time.monotonic()
         if now < next_check and not process.news.keys() & {"exit", "fault"}:
             continue  # only output arrived, and no check is due
@@ -100,7 +103,7 @@ def await_ending(
             return Ending(_outcome_of_exit(code, seconds, timeout), seconds, stalled=stalled)
         if "fault" in process.news:
             raise Discarded(process.news["fault"])
-        if handle.abandon.is_set():
+        if handle.abandon.is_set() or now >= handle.until:
             raise Discarded("the run ended first", "abandoned")
         step = min(events.open.values(), key=lambda step: step.due, default=None)
         if now >= next_sample or (step and now >= step.due):

@@ -14,6 +14,7 @@ from forkwatch.model.metrics import POISONS_FORK
 from forkwatch.snapshot.frames import python_frame
 from forkwatch.trial.profiling import Sample, Sampled
 from forkwatch.trial.tests import OpenTest, Tests
+from forkwatch.trial.timeline import Stretch
 
 _MOST_KEPT = 200
 _MOST_GROUPS = 5000
@@ -59,11 +60,12 @@ class Events:
         self.open: dict[tuple[int, int], OpenStep] = {}
         self.overrun: OpenStep | None = None
         self.steps: dict[str, float] = {}
+        self.stretches: dict[str, list[Stretch]] = {}  # by step, one for each process that ran it
         self.facts: dict[str, Any] = {}
         self.methods: set[str] = set()
         self.forks: list[Fork] = []
         self.fork_count = 0
-        self.sampled: dict[int, Sampled] = {}  # by process
+        self.sampled: dict[int, Sampled] = {}  # by thread
         self.applied = False  # a remedy has changed what the job does
         self.exits: list[Exit] = []
         self.groups: list[Group] = []
@@ -124,7 +126,12 @@ class Events:
             # Only each process's first run of a step is timed. If several processes run it, the slowest counts.
             self._timed.add((step.pid, step.name))
             if step.name in self.steps or len(self.steps) < _MOST_KEPT:
-                self.steps[step.name] = round(max(self.steps.get(step.name, 0.0), float(event["seconds"])), 7)
+                seconds = float(event["seconds"])
+                self.steps[step.name] = round(max(self.steps.get(step.name, 0.0), seconds), 7)
+                (thread, began, worked, waited), (same, _, work, queued) = event["clocks"]
+                if thread == same:
+                    stretch = Stretch(int(thread), float(began), seconds, float(work - worked), float(queued - waited))
+                    self.stretches.setdefault(step.name, []).append(stretch)
 
     def _on_fact(self, event: dict[str, Any]) -> None:
         name = str(event["name"])
@@ -192,9 +199,15 @@ class Events:
         )
 
     def _on_profile(self, event: dict[str, Any]) -> None:
-        places = [(str(file), int(line), str(function)) for file, line, function in event["frames"]]
-        samples = [Sample([places[n] for n in stack], bool(asleep), float(s)) for stack, asleep, s in event["samples"]]
-        self.sampled.setdefault(event["pid"], Sampled(int(event["pid"]), int(event["parent"]), samples))
+        sampled = self.sampled.setdefault(
+            int(event["thread"]), Sampled(int(event["pid"]), int(event["parent"]), [], [])
+        )
+        for parent, (file, line, function) in event["nodes"]:
+            outer = sampled.stacks[parent] if parent >= 0 else ()
+            sampled.stacks.append((*outer, (str(file), int(line), str(function))))
+        for node, state, began, ended, seconds in event["samples"]:
+            stack = sampled.stacks[node] if node >= 0 else ()
+            sampled.samples.append(Sample(stack, int(state), float(began), float(ended), float(seconds)))
 
     def _on_applied(self, _: dict[str, Any]) -> None:
         self.applied = True

@@ -24,7 +24,7 @@ from forkwatch.trial.handles import DeviceUnhealthy, Discarded, Skipped, TrialCo
 from forkwatch.trial.labels import what_ran
 from forkwatch.trial.probing import STACKS_FILE, probe_variables, reader_variables
 from forkwatch.trial.profiling import parts_of
-from forkwatch.trial.recording import add_tests, record_of
+from forkwatch.trial.recording import add_spent, add_tests, record_of, stretches_of
 from forkwatch.trial.resources import disk_is_full, oom_kills
 from forkwatch.trial.sandbox import ContainedProcess, Sandbox
 from forkwatch.trial.sources import CLOCK_TICK, Sources, Stamp
@@ -67,7 +67,7 @@ def _run(context: TrialContext, job: Job, environment: Environment, number: int,
             edited = _edited_sources(sources := context.sources[job.cell.scenario], context.sandbox)
             copies, private = sources.copies(edited, scratch), job.cell.network != "host"
             began, kills_before = time.time(), oom_kills()
-            with context.sandbox.start(command, variables, folder, scratch, private, copies) as process:
+            with context.sandbox.start(command, variables, folder, scratch, private, copies, handle.core) as process:
                 ending = await_ending(process, events, job.cell.timeout, context, handle)
                 if changed := sources.edited().items() - edited.items():
                     raise Discarded(f"{os.path.basename(min(changed)[0])} was edited while it ran", "edit")
@@ -95,7 +95,11 @@ def _run(context: TrialContext, job: Job, environment: Environment, number: int,
     # larger.
     trial.cpu = round(max(process.news.get("cpu", 0.0), sum(handle.activity.spent.values())), 3)
     result = TrialResult(trial, events.forks if number == 0 else [], snapshot)
-    result.parts = parts_of([*events.sampled.values()], (fork.site for fork in events.forks))
+    stretches = stretches_of(process, events) if trial.outcome == "ok" else {}
+    if timeline := handle.timeline:
+        add_spent(trial, stretches, timeline, context.cores if handle.core is None else 1)
+    if profiled := stretches.get(job.profile):
+        result.parts = parts_of(profiled, events.sampled, (fork.site for fork in events.forks))
     is_healthy_warm_up = number == 0 and ending.outcome in ("ok", "hang")
     result.ran = what_ran(
         job, handle.label, environment, command, folder, events, scrub, is_healthy_warm_up=is_healthy_warm_up

@@ -1,5 +1,6 @@
 """What passes between a trial and its scheduler."""
 
+import math
 import os
 import threading
 from collections import defaultdict
@@ -13,8 +14,10 @@ from forkwatch.model.records import DiscardCause, Outcome, Trial
 from forkwatch.privacy.scrubber import Scrubber
 from forkwatch.trial.activity import Activity
 from forkwatch.trial.labels import Label, Ran
+from forkwatch.trial.resources import usable_cores
 from forkwatch.trial.sandbox import Sandbox
 from forkwatch.trial.sources import Sources
+from forkwatch.trial.timeline import Timeline
 
 
 @dataclass
@@ -37,6 +40,7 @@ class TrialContext:
     gpus: int = 0
     sources: defaultdict[str, Sources] = field(default_factory=lambda: defaultdict(Sources))  # by scenario
     writes: defaultdict[str, Writes] = field(default_factory=lambda: defaultdict(Writes))  # likewise
+    cores: int = field(default_factory=usable_cores)
     folder: str = field(default_factory=os.getcwd)
     caller: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
 
@@ -52,6 +56,9 @@ class TrialHandle:
     # Given a deadline's step, start and length: the seconds that crowding cost the trial, if those could matter.
     lost_to_crowding: Callable[[str | None, float, float], float] = lambda *_: 0.0
     abandon: threading.Event = field(default_factory=threading.Event)
+    until: float = math.inf  # when it is abandoned at the latest, on the monotonic clock
+    timeline: Timeline | None = None  # while it is timed
+    core: int | None = None  # the one that it is pinned to
     activity: Activity = field(default_factory=Activity)
 
 

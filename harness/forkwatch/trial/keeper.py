@@ -19,6 +19,7 @@ from typing import Any, NoReturn
 
 import psutil
 
+from forkwatch.reading import procfs
 from forkwatch.reading.channels import open_socket_directory
 from forkwatch.trial import kernel
 
@@ -104,17 +105,24 @@ def _supervise(harness: socket.socket, output: int, request: dict[str, Any]) -> 
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda *_: None)
     os.chdir(request["folder"])
+    if request["core"] is not None:
+        os.sched_setaffinity(0, {request["core"]})
     started = time.monotonic()
     scenario = _spawn(request["command"], request["variables"], output)
     try:
         kernel.offer_to_oom_killer(scenario)
-        _report(harness, started=started)
+        _report(harness, started=started, scenario=scenario)
         _send_socket_directory(harness)
+        queued = procfs.seconds_queued(os.getpid())
         while harness.fileno() not in select.select([harness.fileno(), woken], [], [])[0]:
             os.read(woken, 4096)
+            clocks = procfs.scheduled(scenario)  # they go when it is reaped
             ended, _ = _reap()
+            seconds, earlier, queued = time.monotonic() - started, queued, procfs.seconds_queued(os.getpid())
             if scenario in ended:
-                _report(harness, exit=os.waitstatus_to_exitcode(ended[scenario]), seconds=time.monotonic() - started)
+                # On a busy machine we learn of the exit late, by as long as we queued ourselves.
+                clocks = clocks and (clocks[0], clocks[1] + queued - earlier)
+                _report(harness, exit=os.waitstatus_to_exitcode(ended[scenario]), seconds=seconds, clocks=clocks)
                 _report(harness, leftovers=_leftovers())
                 break
     finally:

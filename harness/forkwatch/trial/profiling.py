@@ -1,114 +1,92 @@
-"""Divides a step's sampled stacks among imports, other processes, sleeps and functions."""
+"""Builds a step's call tree from sampled stacks. Where it waits for a child, the tree goes on into that child."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from forkwatch.model.evidence import Frame
-from forkwatch.model.profiles import Part, PartKind
-from forkwatch.reading import source
-from forkwatch.snapshot import syntax
-from forkwatch.snapshot.frames import is_standard, python_frame, standard_file
+from forkwatch.model.profiles import Part
 from forkwatch.snapshot.roles import stable_name
-from forkwatch_probe._sampler import IMPORT
+from forkwatch.trial.calls import Call, Stack, path_of
+from forkwatch.trial.timeline import Stretch
+from forkwatch_probe._sampler import ASLEEP, WAITING, WORKING
 
-_MOST_PARTS = 150
-_PROCESSES = {
-    "multiprocessing/pool.py": "pool",
-    "concurrent/futures/process.py": "pool",
-    "multiprocessing/": "child process",
-    "subprocess.py": "subprocess",
-    "torch/distributed/launcher/": "launched job",
-}
-_Label = tuple[PartKind, str, str, Frame | None]
+_MOST_PARTS = 1000
 
 
 class Sample(NamedTuple):
-    places: list[tuple[str, int, str]]  # innermost first
-    is_asleep: bool
-    seconds: float
+    stack: Stack
+    state: int
+    began: float
+    ended: float
+    seconds: float  # without the time spent queueing for a CPU
 
 
 class Sampled(NamedTuple):
+    """One thread's samples, in order."""
+
     pid: int
     parent: int
+    stacks: list[Stack]
     samples: list[Sample]
 
-    @property
-    def seconds(self) -> float:
-        return sum(sample.seconds for sample in self.samples)
+    def between(self, began: float, ended: float) -> list[Sample]:
+        cut = []
+        for sample in (each for each in self.samples if each.began < ended and max(each.began, began) < each.ended):
+            start, end = max(began, sample.began), min(ended, sample.ended)
+            share = (end - start) / (sample.ended - sample.began)
+            cut.append(sample._replace(began=start, ended=end, seconds=sample.seconds * share))
+        return cut
 
 
-def _caller(frames: Iterable[Frame]) -> Frame | None:
-    real = [frame for frame in frames if frame.file != IMPORT]
-    return next((frame for frame in real if not is_standard(frame)), real[0] if real else None)
+class _Paths:
+    def __init__(self, threads: Iterable[Sampled], forks: Iterable[Frame]) -> None:
+        self._threads = list(threads)
+        self._path_of = functools.cache(functools.partial(path_of, fork_sites=frozenset(map(stable_name, forks))))
+
+    def _awaited(self, sample: Sample, path: list[Call]) -> Stack | None:
+        is_for_a_child = sample.state == WAITING or any(call.kind == "process" for call in path[-1:])
+        return sample.stack if sample.state != WORKING and is_for_a_child else None
+
+    def of(self, thread: Sampled, began: float, ended: float) -> Iterator[tuple[list[Call], float]]:
+        """Yields each path of calls with its seconds. A wait gives way to what the busiest child did meanwhile."""
+        samples = thread.between(began, ended)
+        paths = [(each, self._path_of(each.stack, is_asleep=each.state == ASLEEP)) for each in samples]
+        children = [other for other in self._threads if other.parent == thread.pid != other.pid]
+        for awaited, group in groupby(paths, key=lambda each: self._awaited(*each)):
+            own = list(group)
+            span = own[0][0].began, own[-1][0].ended
+            busy = [(_busy(child.between(*span)), child) for child in children] if awaited else []
+            seconds, child = max(busy, key=lambda each: each[0], default=(0.0, None))
+            if child and seconds:
+                path, covered = own[0][1], child.between(*span)
+                yield from ((path + below, spent) for below, spent in self.of(child, *span))
+                yield path, max(0.0, span[1] - span[0] - (covered[-1].ended - covered[0].began))
+            else:
+                yield from ((path, sample.seconds) for sample, path in own)
 
 
-def _import(frames: list[Frame]) -> _Label | None:
-    """Returns the first other package that an import pulls in, or else the innermost subpackage of its own."""
-    imports = [(number, frame.function) for number, frame in enumerate(frames) if frame.file == IMPORT]
-    if not imports:
-        return None
-    own = imports[-1][1].partition(".")[0]
-    foreign = [(number, name.partition(".")[0]) for number, name in imports if name.partition(".")[0] != own]
-    name = foreign[-1][1] if foreign else ".".join(imports[0][1].split(".")[:2])
-    number = max(number for number, module in imports if f"{module}.".startswith(f"{name}."))
-    return "import", name, f"importing {name}", _caller(frames[number:])
+def _busy(samples: Iterable[Sample]) -> float:
+    return sum(sample.seconds for sample in samples if sample.state != WAITING)
 
 
-def _process(frames: list[Frame], line: str, fork_sites: set[str]) -> _Label | None:
-    """Returns the outermost call that starts, or waits for, another process."""
-    for number, frame in reversed(list(enumerate(frames))):
-        file = standard_file(frame)
-        if (noun := next((noun for start, noun in _PROCESSES.items() if file.startswith(start)), None)) is None:
-            continue
-        caller, noun = _caller(frames[number + 1 :]), "pool" if frame.function == "Pool" else noun
-        return "process", stable_name(caller), f"a {'forked ' * (stable_name(caller) in fork_sites)}{noun}", caller
-    if any(call in line for call in ("os.fork(", "os.wait", "os.system(")):
-        return "process", stable_name(_caller(frames)), "a child process", _caller(frames)
-    return None
-
-
-def _label(sample: Sample, fork_sites: set[str]) -> _Label:
-    places = [place for place in sample.places if "/forkwatch_probe/" not in place[0]]
-    frames = [python_frame(*place) if place[0] != IMPORT else Frame(IMPORT, 0, place[2], "stdlib") for place in places]
-    # In a child that multiprocessing started, the frames from its bootstrap outwards are not its own work.
-    end = next((n for n, f in enumerate(frames) if f.function == "_bootstrap" and is_standard(f)), len(frames))
-    frames = frames[: end - (0 < end < len(frames) and is_standard(frames[end - 1]))]
-    line = syntax.line_of(source.text_of(places[0][0]), places[0][1]) if places else ""
-    outside = frames[max((n + 1 for n, frame in enumerate(frames) if frame.file == IMPORT), default=0) :]
-    if found := _process(outside, line if outside == frames else "", fork_sites) or _import(frames):
-        return found
-    caller = _caller(frames)
-    if sample.is_asleep or "sleep(" in line:
-        what = "sleeping" if "sleep(" in line else "sleeping in native code, as between retries"
-        return "sleep", stable_name(caller), what, caller
-    return "function", stable_name(caller), f"running or waiting in {caller.function if caller else 'Python'}", caller
-
-
-def _divided(process: Sampled, others: Sequence[Sampled], fork_sites: set[str]) -> dict[_Label, float]:
-    """Returns a process's seconds by label. Its wait for a Python that it started gives way to what that one did."""
-    seconds: dict[_Label, float] = defaultdict(float)
-    for sample in process.samples:
-        seconds[_label(sample, fork_sites)] += sample.seconds
-    wait = max((label for label in seconds if label[0] == "process"), key=seconds.__getitem__, default=None)
-    children = [other for other in others if wait and other.parent == process.pid and other.seconds <= seconds[wait]]
-    if wait and (child := max(children, key=lambda other: other.seconds, default=None)):
-        seconds[wait] -= child.seconds
-        for label, spent in _divided(child, [other for other in others if other is not child], fork_sites).items():
-            seconds[label] += spent
-    return seconds
-
-
-def parts_of(processes: Sequence[Sampled], forks: Iterable[Frame]) -> list[Part]:
-    """Returns the largest parts of the slowest process's time, which is the one that a step's time is taken from."""
-    if not processes:
+def parts_of(runs: Sequence[Stretch], threads: Mapping[int, Sampled], forks: Iterable[Frame]) -> list[Part]:
+    """Returns the largest parts of the slowest run of a step, which is the one that its time is taken from."""
+    slowest = max(runs, key=lambda run: run.seconds)
+    if slowest.thread not in threads:
         return []
-    slowest = max(processes, key=lambda process: process.seconds)
-    others = [process for process in processes if process is not slowest]
-    parts: dict[tuple[str, str], Part] = {}
-    divided = _divided(slowest, others, set(map(stable_name, forks)))
-    for (kind, name, what, where), seconds in sorted(divided.items(), key=lambda item: -item[1]):
-        first = parts.get((kind, name), Part(kind, name, what, where, 0.0))
-        parts[kind, name] = Part(kind, name, first.what, first.where, round(first.seconds + max(0.0, seconds), 6))
-    return sorted(parts.values(), key=lambda part: -part.seconds)[:_MOST_PARTS]
+    tree: dict[tuple[tuple[str, str], ...], Counter[Call]] = defaultdict(Counter)  # microseconds
+    paths = _Paths(threads.values(), forks).of(threads[slowest.thread], slowest.began, slowest.began + slowest.seconds)
+    for path, seconds in paths:
+        calls = {(call.kind, call.name): call for call in reversed(path)}  # recursion is folded into its first call
+        names = tuple(dict.fromkeys((call.kind, call.name) for call in path))
+        for depth, last in enumerate(names, 1):
+            tree[names[:depth]][calls[last]] += round(seconds * 1e6)
+    largest = sorted(tree, key=lambda key: (-tree[key].total(), len(key)))[:_MOST_PARTS]
+    places, parts = {key: place for place, key in enumerate(largest)}, []
+    for key in largest:
+        kind, name, what, where, enters = tree[key].most_common(1)[0][0]
+        parts.append(Part(kind, name, what, where, tree[key].total() / 1e6, places.get(key[:-1], -1), enters))
+    return parts

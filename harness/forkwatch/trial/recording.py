@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from forkwatch.model.metrics import FORKS
+from forkwatch.model.metrics import FORKS, TOTAL
 from forkwatch.model.planning import Job
-from forkwatch.model.records import Trial, test_digest
+from forkwatch.model.records import Spent, Trial, test_digest
 from forkwatch.trial.deadlines import Ending
 from forkwatch.trial.events import Events
 from forkwatch.trial.sandbox import ContainedProcess
 from forkwatch.trial.tests import OpenTest, Tests
+from forkwatch.trial.timeline import Stretch, Timeline
 from forkwatch.trial.variables import shake_seed
 
 _LONGEST_TEST_ID = 1000
@@ -34,6 +35,23 @@ def record_of(job: Job, number: int, ending: Ending, process: ContainedProcess, 
         applied=events.applied,
         seed=None if job.cell.shake is None else shake_seed(job.cell.shake, number),
     )
+
+
+def stretches_of(process: ContainedProcess, events: Events) -> dict[str, list[Stretch]]:
+    """Returns the runs of each step of a healthy trial. A script's own step named "total" wins."""
+    news = process.news
+    if TOTAL in events.steps or not news.get("clocks"):
+        return events.stretches
+    return events.stretches | {TOTAL: [Stretch(news["scenario"], news["started"], news["seconds"], *news["clocks"])]}
+
+
+def add_spent(trial: Trial, stretches: dict[str, list[Stretch]], timeline: Timeline, cores: int) -> None:
+    """Of several processes that ran a step, the one counts that would have been slowest on an idle machine."""
+    for step, runs in stretches.items():
+        measured = [(run.seconds, timeline.spent(run, cores)) for run in runs]
+        seconds, spent = max(measured, key=lambda each: each[0] - each[1].queued)
+        queued = spent.queued + max(run.seconds for run in runs) - seconds
+        trial.spent[step] = Spent(spent.work, round(queued, 7), spent.parallel)
 
 
 def add_tests(trial: Trial, tests: Tests, hung: list[OpenTest], scrub: Callable[[Any], Any]) -> None:

@@ -157,6 +157,7 @@ class Sandbox:
         scratch: Path,
         private_network: bool = True,
         copies: dict[str, str] | None = None,
+        core: int | None = None,
     ) -> Iterator[ContainedProcess]:
         """`copies` has the file that the command is to see at each of some paths. That needs namespaces."""
         request = {
@@ -167,6 +168,7 @@ class Sandbox:
             "namespaces": self.refusal is None,
             "private_network": private_network,
             "copies": copies or {},
+            "core": core,
         }
         ours, theirs = socket.socketpair()
         reader, writer = os.pipe()

@@ -105,7 +105,7 @@ def holder_is_stuck(case: Case) -> Match | None:
         wait = case.wait_at(waiter.link)
         holder = next((each for each in case.waiters() if wait.awaited and each.node == wait.awaited[0].node), None)
         if wait.needs == "all" and holder and holder.link.wait in ("lock", "signal") and _is_all_still(case, waiter):
-            return Match(derived("holder_is_stuck"), (holder.place,), [derived("owner_cannot_move", link=holder.link)])
+            return Match(guessed("holder_is_stuck"), (holder.place,), [derived("owner_cannot_move", link=holder.link)])
     return None
 
 

@@ -13,7 +13,6 @@ from forkwatch.plan.scenarios import built_in_names
 from forkwatch.report.asv.repository import BRANCHES, Commit, write_repository
 from forkwatch.report.asv.series import Point, Series
 from forkwatch.stats.intervals import jeffreys_interval
-from forkwatch.stats.latency import RATIO
 
 PLUGIN = ".forkwatch.report.asv.plugin"
 _COLUMNS = ["result", "params", "version", "stats_ci_99_a", "stats_ci_99_b", "stats_q_25", "stats_q_75"]
@@ -31,7 +30,7 @@ def view_config(axis: str, view: str, **forkwatch: str) -> dict[str, Any]:
         "repo": f"{view}/repo",
         "dvcs": "git",
         "branches": list(BRANCHES),
-        "regressions_thresholds": {".*": round(RATIO - 1, 2)},
+        "regressions_thresholds": {".*": 0.2},  # its times come from different runs, so small steps are noise
         "environment_type": "existing",
         "pythons": ["same"],
         "launch_method": "spawn",

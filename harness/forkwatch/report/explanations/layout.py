@@ -38,7 +38,7 @@ def _link_rows(case: Case, link: Link, depth: int) -> list[_Row]:
     if link.ranks and link.wait == "collective" and not depth:
         return [_rank_row(case, link)]
     indent = "  " * max(0, depth - 1)
-    start = f"{indent}└ {link.who}" if depth else link.who
+    start = f"{indent}└{'?' * link.guessed} {link.who}" if depth else link.who
     if link.count > 1 and not link.ranks:
         start += f" (and {link.count - 1} alike)"
     if link.cycle:
@@ -103,7 +103,8 @@ def _lines(rows: list[_Row], diagnosis: Diagnosis | None) -> list[str]:
         return _aligned(rows)
     claims = zip(diagnosis.bases, diagnosis.observed, strict=True)
     seen = [(f"{basis.capitalize()}: {text}", frame.place if frame else "") for basis, (text, frame) in claims]
-    return [*_aligned(rows + seen), f"Inferred: {diagnosis.inferred}.", f"Remedy: {diagnosis.remedy} (untested)."]
+    label = "Inferred, as a guess" if diagnosis.basis == "guessed" else "Inferred"
+    return [*_aligned(rows + seen), f"{label}: {diagnosis.inferred}.", f"Remedy: {diagnosis.remedy} (untested)."]
 
 
 def hang_lines(case: Case, diagnosis: Diagnosis | None) -> str:

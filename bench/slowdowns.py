@@ -1,0 +1,126 @@
+"""Looks for planted slowdowns on a busy machine, with forkwatch and then with pyperf and hyperfine."""
+
+import json
+import math
+import shutil
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from uv import find_uv_bin
+
+from bench.planted import CASES, MARK, SCRIPT, Planted, busy_machine, write_wheels
+from bench.running import measure, scratch
+
+_SMALL = ("--metric=step:total", "--slower-than=2%")
+_OPTIONS = {"work": _SMALL, "none": _SMALL, "torch": _SMALL}
+_RUNS = {"work": 20, "none": 20}
+_RIVAL_RUNS = 10
+_seconds: dict[str, float] = {}  # forkwatch's median, which the others are given too
+
+
+def _names_the_line(case: Planted, finding: Any) -> bool:
+    lines = [number for number, line in enumerate(case.after.split("\n"), 1) if MARK in line]
+    calls = [number for number, line in enumerate(case.after.split("\n"), 1) if line.strip().startswith("work_on(")]
+    places = [cause["where"] for cause in finding["causes"][:1]]
+    return any(place.startswith(f"planted.py:{number} ") for place in places for number in (*lines, *calls))
+
+
+def planted(name: str) -> None:
+    case, counts, seconds = CASES[name], Counter[str](), []
+    with scratch(job=SCRIPT) as folder:
+        words = ("run", "job.py", f"--vary=planted={','.join(map(str, write_wheels(folder, case)))}")
+        measure(folder, *words, "--trials=1")  # builds the environments
+        with busy_machine():
+            for _ in range(_RUNS.get(name, 5)):
+                run = measure(folder, *words, *_OPTIONS.get(name, ()), "--json")
+                (time_,) = (each for each in run.summary["comparisons"] if each["metric"] == "step:total")
+                found = [each for each in run.summary["findings"] if each["metric"] == "step:total"]
+                ratio = time_["ratio"]
+                counts.update([found[0]["kind"] if found else time_["verdict"], time_["method"]])
+                counts["line named"] += any(_names_the_line(case, finding) for finding in found)
+                counts["truth held"] += bool(case.truth and (ratio["low"] or 0) <= case.truth <= (ratio["high"] or 9))
+                seconds.append(run.seconds)
+                causes = [(each["what"], each["where"]) for finding in found for each in finding["causes"]]
+                pairs = time_["arms"][0]["timing"]["trials"]
+                print(
+                    f"  {run.seconds:.0f} s, {time_['verdict']}, {pairs} {time_['method']}, {ratio} {causes}",
+                    flush=True,
+                )
+    _seconds[name] = median(seconds)
+    print(
+        f"{name}: {dict(+counts)} in {len(seconds)} runs; median {median(seconds):.0f} s, at most {max(seconds):.0f} s"
+    )
+
+
+def _run(folder: Path, *words: object) -> str:
+    # In a session of its own, as each of forkwatch's trials is, so that it gets the same share of the CPU.
+    options: dict[str, Any] = {"cwd": folder, "capture_output": True, "text": True, "start_new_session": True}
+    return str(subprocess.run([*map(str, words)], check=True, timeout=1800, **options).stdout)
+
+
+def _pyperf(folder: Path, pythons: list[Path], values: int) -> str:
+    """Its verdict is `compare_to`'s: a t-test, and the same 2%."""
+    for number, python in enumerate(pythons):
+        (folder / f"{number}.json").unlink(missing_ok=True)
+        sizes = ("--loops=1", "--warmups=0", "--values=3", f"--processes={max(1, round(values / 3))}")
+        _run(
+            folder, folder / "tools/bin/pyperf", "command", "-q", *sizes, "-o", f"{number}.json", "--", python, "job.py"
+        )
+    text = _run(folder, folder / "tools/bin/pyperf", "compare_to", "--min-speed=2", "0.json", "1.json")
+    return next((word for word in ("slower", "faster") if word in text), "no change")
+
+
+def _hyperfine(folder: Path, pythons: list[Path], values: int) -> str:
+    """It gives no verdict, so its times get Welch's t-test at 5%, and the same 2%."""
+    from scipy.stats import ttest_ind
+
+    commands = [f"{python} job.py" for python in pythons]
+    _run(folder, "hyperfine", "-N", f"--runs={max(2, values)}", "--export-json=times.json", *commands)
+    before, after = json.loads((folder / "times.json").read_text())["results"]
+    ratio = after["mean"] / before["mean"]
+    if ttest_ind(before["times"], after["times"], equal_var=False).pvalue > 0.05 or abs(ratio - 1) < 0.02:
+        return "no change"
+    return "slower" if ratio > 1 else "faster"
+
+
+def _beside(name: str, tools: dict[str, Callable[[Path, list[Path], int], str]]) -> None:
+    with scratch(job=SCRIPT) as folder:
+        for environment, wanted in zip(
+            ("a", "b", "tools"), [*write_wheels(folder, CASES[name]), "pyperf"], strict=True
+        ):
+            _run(folder, find_uv_bin(), "venv", "--python", sys.executable, environment)
+            _run(folder, find_uv_bin(), "pip", "install", "--compile-bytecode", "--python", environment, wanted)
+        pythons = [folder / environment / "bin/python" for environment in "ab"]
+        with busy_machine():
+            for tool, compare in tools.items():
+                verdicts, seconds, values = Counter[str](), [], 3
+                for number in range(1 + _RIVAL_RUNS):  # the first only shows how many values fit into the time
+                    began = time.monotonic()
+                    verdicts[compare(folder, pythons, values)] += bool(number)
+                    seconds.append(time.monotonic() - began)
+                    values = math.ceil(values * _seconds[name] / seconds[-1])
+                print(f"{name}, {tool}: {dict(+verdicts)}; median {median(seconds[1:]):.0f} s", flush=True)
+
+
+def small() -> None:
+    for name in _RUNS:
+        planted(name)
+    if not shutil.which("hyperfine"):
+        print("hyperfine is skipped, because it is not installed.")
+    for name in _RUNS:
+        _beside(name, {"pyperf": _pyperf} | ({"hyperfine": _hyperfine} if shutil.which("hyperfine") else {}))
+
+
+def other_kinds() -> None:
+    for name in ("sleep", "child", "blas", "threads"):
+        planted(name)
+
+
+def torch() -> None:
+    planted("torch")

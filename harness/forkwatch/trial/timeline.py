@@ -1,0 +1,95 @@
+"""Divides a step's wall time into work, waiting, and queueing for a CPU that other programs held.
+
+The kernel counts these exactly for the thread that runs the step. But while that thread waits for other threads or
+processes, their queueing delays it too, and their counters go when they end. So those are sampled.
+"""
+
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from forkwatch.model.records import Spent
+from forkwatch.reading import procfs
+
+_SHORTEST_INTERVAL = 0.005
+_COST_SHARE = 0.05  # of a core, at most
+_LAST_WAIT = 0.03  # the kernel counts a wait once it is over, so a thread's last one may be missed
+_AGE_SHARE = 0.002  # a long trial is sampled less often
+
+
+class Stretch(NamedTuple):
+    """One thread's run of a step, by that thread's own counters."""
+
+    thread: int
+    began: float
+    seconds: float
+    work: float
+    queued: float
+
+
+class _Interval(NamedTuple):
+    began: float
+    ended: float
+    runnable: frozenset[int]  # at its end
+    used: dict[int, tuple[float, float]]  # the work and the queueing of each thread that had any
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self.due = 0.0
+        self._intervals: list[_Interval] = []
+        self._counters: dict[int, tuple[float, float]] = {}
+
+    def sample(self, root: int, started: float) -> None:
+        now, cpu = time.monotonic(), time.thread_time()
+        proc, tree = procfs.own_view(root)
+        runnable, used = set(), {}
+        for tasks in (f"{proc}/{process.pid}/task" for process in tree[1:]):
+            for tid in procfs.numbers_in(tasks):
+                if (entry := procfs.stat(tid, tasks)) and entry.state == "R":
+                    runnable.add(tid)
+                earlier = self._counters.get(tid, (0.0, 0.0))
+                if (counters := procfs.scheduled(tid, tasks)) and counters > earlier:
+                    used[tid], self._counters[tid] = (counters[0] - earlier[0], counters[1] - earlier[1]), counters
+        began = self._intervals[-1].ended if self._intervals else started
+        self._intervals.append(_Interval(began, now, frozenset(runnable), used))
+        self.due = now + max(_SHORTEST_INTERVAL, (time.thread_time() - cpu) / _COST_SHARE, (now - started) * _AGE_SHARE)
+
+    def _during(self, stretch: Stretch) -> Iterator[_Interval]:
+        """Yields the intervals that were sampled during the stretch, the first cut to fit."""
+        for interval in self._intervals:
+            if max(stretch.began, interval.began) < interval.ended <= stretch.began + stretch.seconds:
+                began = max(stretch.began, interval.began)
+                share = (interval.ended - began) / (interval.ended - interval.began)
+                used = {tid: (ran * share, waited * share) for tid, (ran, waited) in interval.used.items()}
+                yield interval._replace(began=began, used=used)
+
+    def spent(self, stretch: Stretch, cores: int) -> Spent:
+        during = list(self._during(stretch))
+        work = parallel = 0.0
+        for interval in during:
+            work += sum(ran for tid, (ran, _) in interval.used.items() if tid != stretch.thread)
+            width = max(1, min(cores, len(interval.runnable)))
+            parallel += sum(ran for ran, _ in interval.used.values()) * (1 - 1 / width)
+        waiting = max(0.0, stretch.seconds - stretch.work - stretch.queued)
+        lost = stretch.queued + _lost_by_others(during, stretch.thread, waiting, cores)
+        work += stretch.work
+        lost = max(0.0, min(lost, stretch.seconds - max(stretch.work, work / cores)))
+        return Spent(round(work, 7), round(lost, 7), round(parallel, 7))
+
+
+def _lost_by_others(intervals: list[_Interval], thread: int, waiting: float, cores: int) -> float:
+    """Returns how much of a thread's waiting went by while the other threads queued behind other programs."""
+    blocked = [each for each in intervals if thread not in each.runnable]
+    others = [used for each in intervals for tid, used in each.used.items() if tid != thread]
+    work, queued = sum(ran for ran, _ in others), sum(waited for _, waited in others)
+    if not (blocked and work):
+        return 0.0
+    scale = waiting / sum(each.ended - each.began for each in blocked)
+    busy = [(scale * (each.ended - each.began), len(each.runnable)) for each in blocked if each.runnable]
+    # Threads that outnumber the cores queue for each other, which the user would wait for on any machine.
+    by_share = sum(seconds * max(0.0, 1 - work / (work + queued) * max(1, count / cores)) for seconds, count in busy)
+    # What is left of the wait after their work is more exact, unless threads came and went between the samples.
+    total = sum(seconds for seconds, _ in busy)
+    by_work = total - work * total / (sum(seconds * min(cores, count) for seconds, count in busy) or 1)
+    return max(by_share, min(by_work, by_share + _LAST_WAIT * queued / (work + queued)))

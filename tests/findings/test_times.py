@@ -1,0 +1,64 @@
+"""Which trials a time's verdict rests on, with made-up trials."""
+
+import pytest
+from support.plans import planned
+
+from forkwatch.findings.times import judge_step
+from forkwatch.model.records import Spent, TimedPair, Trial
+
+NOISE = (0.9, 1.12, 1.0, 0.93, 1.08, 1.0)
+
+
+def trial(cell, number, seconds, *, parallel=0.0, queued=0.0, **more):
+    fields = {"outcome": "ok", "alone": True, "spent": {"total": Spent(seconds, queued, parallel * seconds)}} | more
+    return Trial(cell=cell, number=number, round=number, seconds=seconds + queued, **fields)
+
+
+def judged(ratio, pinned=None, *, parallel=(0, 0), noise=NOISE, slowed=1.0, repeats=None, **more):
+    plan, run = planned(vary_env="A=1,2", metric="step:total", slower_than="2%")
+    first, second = (pair := plan.pairs[0]).cells
+    for number, factor in enumerate(noise, 1):
+        run.add(trial(first, number, 1.0, parallel=parallel[0], **more))
+        run.add(trial(second, number, ratio * factor, parallel=parallel[1], queued=number, **more))
+    for each, repeat in ((pinned, False), (repeats, True)):
+        for number in range(8 if each else 0):
+            trials = trial(first, 1, slowed), trial(second, 1, slowed * each * (1 + number / 5000))
+            run.timed_pairs.append(TimedPair(method="side by side", trials=trials, repeat=repeat))
+    return judge_step(run, pair, "total")
+
+
+def test_noisy_trials_in_turn_ask_for_trials_side_by_side_which_then_decide():
+    assert judged(1.03).wants == "side by side"
+    assert judged(1.03, 1.03)[:2] == ("changed", "side by side")
+    assert judged(1, 1)[:2] == ("same", "side by side")
+
+
+def test_queueing_for_a_cpu_is_no_slowdown():
+    assert judged(1, noise=(1, 1.001, 0.999, 1, 1)).verdict == "same"
+
+
+def test_times_of_trials_that_overlapped_are_never_judged():
+    assert [judged(3, alone=alone).verdict for alone in (True, False)] == ["changed", "undecided"]
+
+
+@pytest.mark.parametrize(
+    ("ratio", "settings", "why"),
+    [
+        (0.9, {"parallel": (0, 0.2)}, "more of its work in parallel"),
+        (1, {"parallel": (0.8, 0.8), "slowed": 1.8}, "several cores at once"),
+        (1.15, {}, "another one"),
+        (1, {"spent": {}}, "not recorded"),
+    ],
+)
+def test_one_core_is_not_believed_where_it_runs_another_program(ratio, settings, why):
+    result = judged(ratio, 1.0, **settings)
+    assert result.method == "in turn" and result.verdict != "same" and why in result.why_in_turn
+
+
+def test_threads_that_only_spin_do_not_rule_out_one_core():
+    assert judged(1.03, 1.03, parallel=(0.3, 0.3)).method == "side by side"
+
+
+@pytest.mark.parametrize(("repeats", "verdict"), [(1.03, "changed"), (1.0, "undecided"), (0.9, "undecided")])
+def test_a_change_that_fresh_trials_refute_is_no_finding(repeats, verdict):
+    assert judged(1.03, 1.03, repeats=repeats).verdict == verdict

@@ -1,0 +1,68 @@
+"""Small changes in a time, with real trials."""
+
+import os
+from time import monotonic
+
+import pytest
+from support.plans import planned
+
+from forkwatch import load_findings
+from forkwatch.runner.limits import Limits
+from forkwatch.runner.timing import for_pass
+
+# The step's time is noisy in turn, and exact on one core, so only trials side by side can decide it.
+NOISY_IN_TURN = """
+    import os, random, time
+    from forkwatch_probe import step
+    is_pinned = len(os.sched_getaffinity(0)) == 1
+    {}
+    with step("work"):
+        time.sleep(float(os.environ["S"]) * (1 if is_pinned else random.uniform(0.5, 1.5)))
+"""
+needs_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="with one core, no trials overlap")
+
+
+def timed(forkwatch, source, *words):
+    summary = forkwatch.json("run", forkwatch.script(source), "--metric=step:work", *words, status=0)
+    return summary, summary["comparisons"][0]
+
+
+@needs_cores
+def test_trials_side_by_side_decide_what_is_too_noisy_in_turn_and_the_store_gives_the_same_verdict(forkwatch):
+    summary, time = timed(forkwatch, NOISY_IN_TURN.format(""), "--vary-env=S=0.1,0.104", "--slower-than=2%")
+    assert (time["verdict"], time["method"], time["margin"]) == ("changed", "side by side", 0.02)
+    assert time["ratio"]["value"] == pytest.approx(1.04, abs=0.02)
+    assert "--metric step:work --slower-than 2%" in summary["findings"][0]["again"]
+    assert sum(cell["trials"] + 1 for cell in summary["cells"]) == len(forkwatch.stored("trials.jsonl"))
+    next(forkwatch.folder.glob("results/*/*/summary.json")).unlink()
+    (row,) = load_findings(forkwatch.folder / "results").itertuples()
+    assert (row.ratio, row.ratio_low, row.ratio_high) == tuple(time["ratio"].values())
+
+
+@needs_cores
+def test_a_failure_on_one_core_is_in_no_rate_and_ends_that_method(forkwatch):
+    source = NOISY_IN_TURN.format("assert not is_pinned")
+    summary, time = timed(forkwatch, source, "--vary-env=S=0.03,0.0301", "--max-trials=12")
+    assert (time["method"], time["why_in_turn"]) == ("in turn", "a trial failed when both shared one core")
+    assert [cell["outcomes"]["ok"] == cell["trials"] for cell in summary["cells"]] == [True, True]
+
+
+def test_a_fixed_number_of_trials_is_all_that_runs(forkwatch):
+    _, time = timed(forkwatch, NOISY_IN_TURN.format(""), "--vary-env=S=0.03,0.0301", "--trials=7")
+    assert (time["method"], time["arms"][0]["timing"]["trials"]) == ("in turn", 7)
+    assert not forkwatch.stored("timings.jsonl")
+
+
+def test_same_says_what_it_rules_out(forkwatch):
+    script = forkwatch.script("import time\nfrom forkwatch_probe import step\nwith step('work'): time.sleep(0.1)")
+    printed = " ".join(forkwatch("run", script, "--vary-env=S=1,2", "--metric=step:work", status=0).stdout.split())
+    assert "SAME" in printed and "ms, rules out more than" in printed and "Timed " in printed
+
+
+@pytest.mark.parametrize(
+    ("seconds_left", "settings", "pairs"), [(90, {}, 150), (10, {}, 100), (90, {"max_trials": 30}, 30)]
+)
+def test_a_budget_lifts_the_default_cap_until_it_is_nearly_spent(seconds_left, settings, pairs):
+    plan, _ = planned(vary_env="A=1,2", **settings)
+    limits = Limits(2, 2**30, until=monotonic() + seconds_left)
+    assert [job.max_timed for job in for_pass(plan, 15, 100, limits, bool).jobs] == [pairs] * 2
