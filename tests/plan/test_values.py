@@ -1,5 +1,6 @@
 import datetime
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -25,3 +26,15 @@ def test_a_date_is_never_misread(day, spelling):
 def test_durations_and_shards(hours, minutes, seconds):
     assert parse_duration(f"{hours}h {minutes}m{seconds}s") == hours * 3600 + minutes * 60 + seconds
     assert parse_shard(f"{seconds}/{seconds + hours}") == (seconds, seconds + hours)
+
+
+@given(st.integers(10, 5000), st.sampled_from(["{:g}%", " {:g} % "]))
+def test_a_threshold_is_a_percentage_or_a_share(tenths, spelling):
+    assert values.parse_threshold(spelling.format(tenths / 10)) == tenths / 1000
+    assert tenths >= 1000 or values.parse_threshold(tenths / 1000) == tenths / 1000
+
+
+@pytest.mark.parametrize("text", ["5", "1.05", "0.5%", "-3%", "nan%", "inf%", "2,5%", "5ms", ""])
+def test_a_threshold_that_is_ambiguous_or_too_small_is_refused(text):
+    with pytest.raises(BadInput, match="%"):
+        values.parse_threshold(text)

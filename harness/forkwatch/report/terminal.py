@@ -146,7 +146,7 @@ class Printer:
             for text in () if brief and caveat.label == "same" else filter(None, (caveat.reason, caveat.next_step)):
                 self.line(f"  {text}")
         for label, style, texts in (
-            ("NOTE", "yellow", [*view.notes, *view.leftovers]),
+            ("NOTE", "yellow", [*view.notes, *(() if brief else view.leftovers)]),
             ("WARNING", "yellow", view.warnings),
             ("NOT MEASURED", "bold yellow", view.problems),
             ("UNHEALTHY", "bold red", view.unhealthy),

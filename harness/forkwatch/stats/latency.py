@@ -1,8 +1,8 @@
 """Estimates the ratio of two times from pairs of trials. Its interval may be read after every pair.
 
 The interval is a confidence sequence for the centre of the pairs' log ratios: the chance that it ever misses is at most
-alpha. It is where two such sequences overlap. Lai's, for a t-test, is narrow after a few clean pairs, but assumes
-normal noise. The one for the median assumes nothing, and takes over where there are outliers.
+alpha. It is where two such sequences overlap. That of a t-test is narrow after a few clean pairs, but assumes normal
+noise. The one for the median assumes nothing, and takes over where there are outliers.
 """
 
 import functools
@@ -44,7 +44,7 @@ def fewest_pairs(alpha: float) -> int:
 
 
 def _mean_interval(values: Sequence[float], alpha: float) -> tuple[float, float]:
-    """Theorem 4.9 of Wang and Ramdas, "Anytime-valid t-tests and confidence sequences for Gaussian means"."""
+    """The t-test with a normal mixture over the effect, of Wang and Ramdas (arXiv:2310.03722)."""
     count, centre = len(values), fmean(values)
     weight = count + _PRIOR_PRECISION
     root = (alpha**2 * _PRIOR_PRECISION / weight) ** (1 / count)
