@@ -12,6 +12,7 @@ BENCHMARKS = {
     "slowdowns": slowdowns.small,
     "slowdown-kinds": slowdowns.other_kinds,
     "slowdown-torch": slowdowns.torch,
+    "slowdown-reports": slowdowns.reported,
     "overhead": overhead.main,
     "watch": watching.own_cost,
     "watch-suite": watching.suite,

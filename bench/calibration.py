@@ -59,7 +59,8 @@ def run_raises_false_alarm(chance: random.Random, comparisons: int) -> bool:
                 return True
         times = [(chance.lognormvariate(0, 0.4), chance.lognormvariate(0, 0.4)) for _ in range(DEFAULT_MAX_TRIALS)]
         alpha = rules.alpha_for(pair, Metric("step", TOTAL))
-        if any(judge_times(times[:count], alpha, DEFAULT_SLOWER_THAN) == "changed" for count in range(len(times))):
+        looks = (*range(20), *range(20, len(times) + 1, 5))
+        if any(judge_times(times[:count], alpha, DEFAULT_SLOWER_THAN) == "changed" for count in looks):
             return True
         if _coin_raises_false_alarm(chance, pair):
             return True

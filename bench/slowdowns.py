@@ -21,6 +21,14 @@ _SMALL = ("--metric=step:total", "--slower-than=2%")
 _OPTIONS = {"work": _SMALL, "none": _SMALL, "torch": _SMALL}
 _RUNS = {"work": 20, "none": 20}
 _RIVAL_RUNS = 10
+_REPORTED = {  # the report: its Python, its two releases, and the script
+    "jaraco/inflect#212": ("3.11", "inflect=7.0.0,7.2.0", "import inflect"),
+    "psf/requests#6790": ("3.11", "requests=2.31.0,2.32.3", "import requests"),
+    "pyparsing/pyparsing#362": ("3.9", "pyparsing=2.4.7,3.0.0", "import pyparsing"),
+    "pydantic/pydantic#1127": ("3.8", "pydantic=0.32.2,1.3", "import pydantic"),
+    "urllib3/urllib3#1590": ("3.8", "urllib3=1.24.1,1.25.1", "import urllib3"),
+    "ariebovenberg/whenever#228": ("3.11", "whenever=0.9.5,0.10.0", "import whenever"),
+}
 _seconds: dict[str, float] = {}  # forkwatch's median, which the others are given too
 
 
@@ -124,3 +132,10 @@ def other_kinds() -> None:
 
 def torch() -> None:
     planted("torch")
+
+
+def reported() -> None:
+    for report, (python, releases, script) in _REPORTED.items():
+        with scratch(job=script) as folder:
+            run = measure(folder, "run", "job.py", f"--python={python}", f"--vary={releases}", "--metric=step:total")
+            print(f"{report}, in {run.seconds:.0f} s: {run.output.partition('  Again:')[0]}", flush=True)

@@ -55,7 +55,7 @@ def test_an_environment_that_cannot_fit_is_unavailable(forkwatch, uses_demo, rel
 def test_a_night_with_room_for_two_locks_still_measures_its_anchor(forkwatch, uses_demo, releases):
     releases({f"1.{n}": PADDING + sleeping(0.08 * 1.13**n) for n in range(3)})
     block = f'[nightly.b]\nscenario = "script.py"\npython = "{sys.executable}"\nvary.demo = "latest"\n'
-    forkwatch.script(block + 'metric = "step:work"', "forkwatch.toml")
+    forkwatch.script(block + 'metric = "step:work"\nslower-than = "20%"', "forkwatch.toml")
     for month in (1, 2):
         forkwatch("nightly", f"--as-of=2024-0{month}-20", "--disk-limit=0.006", status=0)
     night = forkwatch.json("nightly", "--as-of=2024-03-20", "--disk-limit=0.006", status=1)

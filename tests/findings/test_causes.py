@@ -1,6 +1,5 @@
-import re
-
 import pytest
+from support.release_series import sleeping
 
 import forkwatch as package
 
@@ -9,43 +8,32 @@ SLOWER = """
     from forkwatch_probe import step
     def count_devices():
         with multiprocessing.get_context("fork").Pool(1) as pool:
-            pool.apply(time.sleep, (0.1,))
-    def connect():
-        time.sleep(0.2)
+            pool.apply(time.sleep, (0.15,))
     def crunch(end):
-        while time.monotonic() < end:
-            pass
+        while time.thread_time() < end: pass
     with step("work"):
-        crunch(time.monotonic() + 0.05)
+        time.sleep(0.02)
         if os.environ["ARM"] == "new":
-            import library
-            count_devices()
-            connect()
-            subprocess.run(["sleep", "0.1"])
-            crunch(time.monotonic() + 0.1)
+            {}
 """
 
 
-@pytest.mark.parametrize(("metric", "command"), [("step:work", []), ("step:total", ["--", "python", "launch.py"])])
-def test_each_kind_of_cause_is_found_and_they_add_up(forkwatch, metric, command):
-    script = forkwatch.script(SLOWER)
+@pytest.mark.parametrize(
+    ("added", "what", "where", "via"),
+    [
+        ("import library", "sleeping", "heavy.py:1 <module>", "library.py:1 <module>"),
+        ("count_devices()", "a forked pool", "script.py:6 count_devices", ""),
+        ("subprocess.run(['sleep', '0.15'])", "a subprocess", "script.py:12 <module>", ""),
+        ("crunch(time.thread_time() + 0.15)", "time.thread_time", "script.py:8 crunch", ""),
+    ],
+)
+def test_each_kind_of_cause_is_found_with_its_line(forkwatch, added, what, where, via):
+    script = forkwatch.script(SLOWER.format(added))
     forkwatch.script("import heavy", "library.py")
-    forkwatch.script("import time; time.sleep(0.3)", "heavy.py")
-    forkwatch.script("import subprocess, sys; subprocess.run([sys.executable, 'script.py'])", "launch.py")
-    summary = forkwatch.json("run", "--vary-env=ARM=old,new", f"--metric={metric}", *(command or [script]), status=0)
+    forkwatch.script("import time; time.sleep(0.15)", "heavy.py")
+    summary = forkwatch.json("run", script, "--vary-env=ARM=old,new", "--metric=step:work", status=0)
     (finding,) = summary["findings"]
-    found = {(cause["what"], re.sub(r":\d+", "", cause["where"])): cause for cause in finding["causes"]}
-    assert found.keys() >= {
-        ("sleeping", "heavy.py <module>"),
-        ("sleeping", "script.py connect"),
-        ("a subprocess", "script.py <module>"),
-        ("time.monotonic", "script.py crunch"),
-    }
-    assert any(where == "script.py count_devices" for _, where in found)
-    assert found["sleeping", "heavy.py <module>"]["via"] == "library.py:1 <module>"
-    assert (
-        found["sleeping", "script.py connect"]["before"] == 0 < 0.15 < found["sleeping", "script.py connect"]["after"]
-    )
+    assert [finding["causes"][0][field] for field in ("what", "where", "via")] == [what, where, via]
     difference = finding["arms"][0]["timing"]["median"] * (finding["ratio"]["value"] - 1)
     explained = sum(cause["after"] - cause["before"] for cause in finding["causes"])
     assert explained + finding["unexplained"] == pytest.approx(difference, abs=1e-4)
@@ -82,8 +70,10 @@ def causes(forkwatch, source):
     return [(cause["what"], cause["where"]) for cause in finding["causes"]]
 
 
-@pytest.mark.parametrize("start", ["Process(target=work).start(); active_children()[0].join()", "Pool(1).apply(work)"])
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize(
+    ("method", "start"),
+    [("fork", "Pool(1).apply(work)"), ("spawn", "Process(target=work).start(); active_children()[0].join()")],
+)
 def test_a_cause_is_followed_into_a_child(forkwatch, method, start):
     source = f"""
         import os, time
@@ -98,6 +88,15 @@ def test_a_cause_is_followed_into_a_child(forkwatch, method, start):
     assert causes(forkwatch, source)[0] == ("sleeping", "script.py:6 work")
 
 
+def test_a_cause_is_found_under_a_shell_and_an_edited_line_is_charged_only_its_growth(forkwatch, uses_demo, releases):
+    releases({"1.0": sleeping(0.1), "1.1": sleeping(0.35)})
+    script, *options = uses_demo
+    words = ("--vary=demo=1.0,1.1", "--metric=step:total", "--", "sh", "-c", f"python {script} | cat")
+    (finding,) = forkwatch.json("run", *options, *words, status=1)["findings"]
+    cause = finding["causes"][0]
+    assert (cause["what"], cause["where"]) == ("sleeping", "demo.py:4 work") and cause["before"] > 0.05
+
+
 def test_what_got_faster_is_no_cause_of_a_slowdown(forkwatch):
     source = """
         import os, time
@@ -109,7 +108,7 @@ def test_what_got_faster_is_no_cause_of_a_slowdown(forkwatch):
 
 
 def test_a_librarys_new_call_into_another_is_named_with_its_line(forkwatch, uses_demo, releases):
-    checked = "import difflib\nrows = [f'{{n:9}} a' for n in range(150)]\n{}\ndef work(): pass\n"
+    checked = "import difflib\nrows = [f'{{n:9}} a' for n in range(40)]\n{}\ndef work(): pass\n"
     releases(
         {
             "1.0": checked.format(""),

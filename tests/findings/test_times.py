@@ -3,14 +3,18 @@
 import pytest
 from support.plans import planned
 
-from forkwatch.findings.times import judge_step
+from forkwatch.findings.times import judge_step, ratio_of
 from forkwatch.model.records import Spent, TimedPair, Trial
 
 NOISE = (0.9, 1.12, 1.0, 0.93, 1.08, 1.0)
 
 
 def trial(cell, number, seconds, *, parallel=0.0, queued=0.0, **more):
-    fields = {"outcome": "ok", "alone": True, "spent": {"total": Spent(seconds, queued, parallel * seconds)}} | more
+    fields = {
+        "outcome": "ok",
+        "alone": True,
+        "spent": {"total": Spent(seconds * (1 + parallel), queued, parallel * seconds)},
+    } | more
     return Trial(cell=cell, number=number, round=number, seconds=seconds + queued, **fields)
 
 
@@ -18,8 +22,8 @@ def judged(ratio, pinned=None, *, parallel=(0, 0), noise=NOISE, slowed=1.0, repe
     plan, run = planned(vary_env="A=1,2", metric="step:total", slower_than="2%")
     first, second = (pair := plan.pairs[0]).cells
     for number, factor in enumerate(noise, 1):
-        run.add(trial(first, number, 1.0, parallel=parallel[0], **more))
-        run.add(trial(second, number, ratio * factor, parallel=parallel[1], queued=number, **more))
+        run.add(trial(first, number, 1.0, parallel=parallel[0], queued=1 - number % 2, **more))
+        run.add(trial(second, number, ratio * factor, parallel=parallel[1], queued=number % 2, **more))
     for each, repeat in ((pinned, False), (repeats, True)):
         for number in range(8 if each else 0):
             trials = trial(first, 1, slowed), trial(second, 1, slowed * each * (1 + number / 5000))
@@ -62,3 +66,16 @@ def test_threads_that_only_spin_do_not_rule_out_one_core():
 @pytest.mark.parametrize(("repeats", "verdict"), [(1.03, "changed"), (1.0, "undecided"), (0.9, "undecided")])
 def test_a_change_that_fresh_trials_refute_is_no_finding(repeats, verdict):
     assert judged(1.03, 1.03, repeats=repeats).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("wall", "queued", "verdict", "ratio"),
+    [(1.0, (0.4, 0.1), "same", 1.0), (1.15, (0.1, 0.6), "changed", 1.15), (0.8, (0.5, 0.0), "changed", 0.8)],
+)
+def test_a_step_that_waits_for_the_clock_is_judged_by_the_clock(wall, queued, verdict, ratio):
+    plan, run = planned(vary_env="A=1,2", metric="step:total")
+    for number, factor in enumerate(NOISE, 1):
+        for cell, seconds, lost in zip(run.cells, (1, wall + number / 1e4), queued, strict=True):
+            run.add(trial(cell, number, seconds - lost * factor, queued=lost * factor))
+    result = judge_step(run, plan.pairs[0], "total")
+    assert (result.verdict, round(ratio_of(result.times).value, 2)) == (verdict, ratio)

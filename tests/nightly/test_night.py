@@ -138,14 +138,15 @@ def test_a_known_hang_does_not_cover_for_another_hang_nor_outlast_its_entry(fork
 
 def test_small_slowdowns_add_up_against_the_anchor(forkwatch, publish):
     name = publish("lib", {day: sleeps(0.1 * 1.1 ** (day - 1)) for day in range(1, 9)})
-    follow(forkwatch, name, settings='metric = "step:work"')
+    timing = 'metric = "step:work"\nslower-than = "20%"'
+    follow(forkwatch, name, settings=timing)
     night(forkwatch, 1, 0)
     for day in range(2, 7):
         summary = night(forkwatch, day, None)
     (finding,) = summary["findings"]
     assert (summary["status"], finding["kind"], finding["differences"]) == (1, "regression", {name: ["1.0", "6.0"]})
     night(forkwatch, 6, 1)
-    follow(forkwatch, name, settings=f'metric = "step:work"\nknown = {finding["notes"][0].partition("`known`: ")[2]}')
+    follow(forkwatch, name, settings=f"{timing}\nknown = {finding['notes'][0].partition('`known`: ')[2]}")
     assert night(forkwatch, 6, 0)["findings"][0]["known"]
     assert night(forkwatch, 7, 0)["findings"] == []
 

@@ -17,6 +17,10 @@ def by(kind):
     helper.join()
 with step("own"): work()
 with step("sleep"): time.sleep(0.2)
+with step("beside"):
+    (background := threading.Thread(target=work)).start()
+    time.sleep(0.2)
+background.join()
 with step("thread"): by(threading.Thread)
 with step("child"): by(multiprocessing.get_context("fork").Process)
 """
@@ -35,3 +39,4 @@ def test_queueing_is_told_from_work_and_from_waiting(forkwatch):
         work, queued, _ = (sorted(each)[1] for each in zip(*(trial["spent"][step] for trial in trials), strict=True))
         assert work < 0.02 if step == "sleep" else work > 0.15 and queued > 0.02
         assert cell["steps"][step]["median"] == pytest.approx(0.21, abs=0.06)
+    assert cell["steps"]["beside"]["median"] > 0.18

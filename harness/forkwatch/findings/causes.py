@@ -20,6 +20,7 @@ _MOST_CAUSES = 12
 _FALSE_CAUSE = 0.001  # the chance of that, for each call
 _MOSTLY = 0.6
 _NOISE = 0.02  # of the whole time. Among many parts this small, some stand out by chance
+_EDITED = 1.2
 _FEWEST_PAIRS = 3
 
 _ByArm = tuple[list[float], list[float]]  # seconds in each profile of the quicker arm, and of the slower
@@ -106,6 +107,9 @@ def _blamed(node: _Node, above: tuple[Part, ...], least: float) -> list[tuple[_N
     lost = -sum(child.growth for child in node.children.values() if child.has_shrunk(least))
     if node.part and lost > gained / 2:
         return own  # the work has only moved, as when a function is renamed
+    is_of_lines = node.part and all(name.startswith(f"{node.part.name} ") for _, name in node.children)
+    if is_of_lines and gained > _EDITED * node.growth:
+        return own  # the line was edited, so it looks new, and its old form has gone
     return below if gained >= _MOSTLY * node.growth or not own else own
 
 

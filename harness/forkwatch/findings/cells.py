@@ -34,10 +34,14 @@ def step_names(trials: Sequence[Trial]) -> list[str]:
     return list(dict.fromkeys(name for trial in trials if trial.outcome == "ok" for name in (*trial.steps, TOTAL)))
 
 
+def wall_time_of(trial: Trial, step: str) -> float | None:
+    """A hang is never turned into a time. A script's own step named "total" wins."""
+    return trial.steps.get(step, trial.seconds if step == TOTAL else None) if trial.outcome == "ok" else None
+
+
 def time_of(trial: Trial, step: str) -> float | None:
-    """Returns how long a step took, less any queueing behind other programs. A hang is never turned into a time."""
-    seconds = trial.steps.get(step, trial.seconds if step == TOTAL else None)  # a script's own "total" wins
-    if trial.outcome != "ok" or seconds is None:
+    """Returns how long a step took, less any queueing behind other programs."""
+    if (seconds := wall_time_of(trial, step)) is None:
         return None
     return max(0.0, seconds - trial.spent[step].queued) if step in trial.spent else seconds
 

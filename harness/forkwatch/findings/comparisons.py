@@ -5,7 +5,7 @@ from statistics import fmean
 from forkwatch.findings import rules
 from forkwatch.findings.cells import rate_of, timing_from, timing_of
 from forkwatch.findings.facts import compare_facts
-from forkwatch.findings.times import judge_step, ratio_of
+from forkwatch.findings.times import MEASURES, judge_step, ratio_of
 from forkwatch.model.masks import hides_a_value
 from forkwatch.model.metrics import Metric
 from forkwatch.model.records import Pair
@@ -90,10 +90,10 @@ def _compare_step(run: Run, pair: Pair, step: str, interleaved: bool) -> Compari
         before, after = (Arm(timing=timing_from(list(arm), alone=True)) for arm in zip(*judged.times, strict=True))
         comparison.verdict, comparison.arms, comparison.ratio = judged.verdict, (before, after), ratio_of(judged.times)
         comparison.method, comparison.why_in_turn = judged.method, judged.why_in_turn
-    if judged.is_refuted:
-        comparison.reason = "it looked changed, but fresh trials did not repeat that"
+    if judged.doubt:
+        comparison.reason = judged.doubt
     elif comparison.verdict == "undecided":
         within = f"within {100 * pair.slower_than:g}%"
         comparison.reason = f"after {plural(len(judged.times), 'timed pair')}, the times may differ or be {within}"
-        _needs(comparison, more_pairs(judged.times, judged.alpha / 2, pair.slower_than), first, second)
+        _needs(comparison, more_pairs(judged.times, judged.alpha / MEASURES, pair.slower_than), first, second)
     return comparison

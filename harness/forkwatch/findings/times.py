@@ -11,17 +11,19 @@ from statistics import fmean, median, stdev
 from typing import NamedTuple
 
 from forkwatch.findings import rules
-from forkwatch.findings.cells import time_of
+from forkwatch.findings.cells import time_of, wall_time_of
 from forkwatch.model.metrics import Metric
 from forkwatch.model.records import Method, Pair, Trial
 from forkwatch.model.run import Run
 from forkwatch.model.summary import Ratio
-from forkwatch.stats.latency import PairedTimes, estimate, fewest_pairs, judge_times, limits, log_ratios
+from forkwatch.stats.latency import FLOOR, PairedTimes, estimate, fewest_pairs, judge_times, limits, log_ratios
 from forkwatch.stats.sequential import SAME_ALPHA, Verdict
 
 Rounds = list[tuple[Trial, Trial]]
 
+MEASURES = 3  # that share a time's false alarms: in turn, side by side, and by the wall clock
 _HARMLESS_PARALLEL = 0.1  # of a time. One core then changes a ratio by at most a tenth of itself
+_HARMLESS_WAITING = 0.2  # likewise
 _STANDARD_ERRORS = 2.5
 
 
@@ -32,7 +34,7 @@ class TimeVerdict(NamedTuple):
     alpha: float
     why_in_turn: str | None = None  # where trials side by side would not measure the same program
     wants: Method | None = None  # the trials that would help to decide it
-    is_refuted: bool = False  # it looked changed, and fresh trials say otherwise
+    doubt: str | None = None  # why it is undecided, where more trials would not help
 
 
 def paired_times(rounds: Iterable[tuple[Trial, Trial]], step: str) -> list[PairedTimes]:
@@ -63,6 +65,11 @@ def _parallel_shares(rounds: Rounds, step: str) -> list[float]:
     return [median(trial.spent[step].parallel / (time_of(trial, step) or 1) for trial in arm) for arm in arms]
 
 
+def _waiting(rounds: Rounds, arm: int, step: str) -> float:
+    trials = [each[arm] for each in rounds]
+    return median(max(0, (time_of(t, step) or 0) - t.spent[step].work + t.spent[step].parallel) for t in trials)
+
+
 def _objection(in_turn: Rounds, pinned: Rounds, step: str, threshold: float) -> str | None:
     """Returns why trials on one core do not stand for these trials in turn, if there is a sign of that."""
     if not all(step in trial.spent for trials in (*in_turn, *pinned) for trial in trials if time_of(trial, step)):
@@ -83,20 +90,46 @@ def _objection(in_turn: Rounds, pinned: Rounds, step: str, threshold: float) -> 
         slowed = median(times[arm] for times in shared) / (median(times[arm] for times in free) or 1) - 1
         if share > _HARMLESS_PARALLEL and slowed > share / 3:
             return "it works on several cores at once"
+        more_waiting = abs(_waiting(pinned, arm, step) - _waiting(in_turn, arm, step))
+        if more_waiting > FLOOR + _HARMLESS_WAITING * median(times[arm] for times in free):
+            return "it waits for longer, or less, when both share one core"
     gap = abs(fmean(ratios) - median(log_ratios(shared)))
     if gap > max(tolerance, abs(fmean(ratios)) / 4, _STANDARD_ERRORS * stdev(ratios) / math.sqrt(len(ratios))):
         return "the ratio was another one when both shared one core"
     return None
 
 
+def _checked_by_the_clock(judged: TimeVerdict, in_turn: Rounds, step: str, threshold: float) -> TimeVerdict:
+    """Holds a verdict against plain wall times.
+
+    Taking out the queueing assumes that it delayed the step. It does not delay a loop that runs until a set time, or a
+    timed wait beside a busy thread. The wall times of those are steady, and what is left without the queueing is not.
+    """
+    if len(in_turn) < fewest_pairs(alpha := judged.alpha / MEASURES):
+        return judged
+    walls = [(wall_time_of(first, step) or 0, wall_time_of(second, step) or 0) for first, second in in_turn]
+    by_the_clock, free = judge_times(walls, alpha, threshold), paired_times(in_turn, step)
+    wall, before = (median(times[0] for times in each) for each in (walls, judged.times))
+    if by_the_clock != "undecided" and stdev(log_ratios(walls)) < stdev(log_ratios(free)) / 2:
+        return TimeVerdict(by_the_clock, "in turn", walls, judged.alpha, "its wall time is not changed by queueing")
+    # Added work or an added sleep lengthens the wall time by at least as much.
+    _, low, high = estimate(walls)
+    half = before * (estimate(judged.times).value - 1) / 2
+    is_missing = wall * (high - 1) < half if half > 0 else wall * (low - 1) > half
+    if (judged.verdict == "changed" and is_missing) or (judged.verdict, by_the_clock) == ("same", "changed"):
+        doubt = "its times with and without queueing for a CPU disagree. A quieter machine can decide it"
+        return judged._replace(verdict="undecided", doubt=doubt)
+    return judged
+
+
 def judge_step(run: Run, pair: Pair, step: str) -> TimeVerdict:
-    judged = _judge(run, pair, step)
+    judged = _checked_by_the_clock(_judge(run, pair, step), _rounds_in_turn(run, pair, step), step, pair.slower_than)
     repeats = paired_times(timed_rounds(run, pair, repeat=True), step)
     if judged.verdict == "changed" and repeats:
         again = judge_times(repeats, SAME_ALPHA, pair.slower_than)
         is_reversed = (estimate(repeats).value > 1) != (estimate(judged.times).value > 1)
         if again == "same" or (again == "changed" and is_reversed):
-            return judged._replace(verdict="undecided", is_refuted=True)
+            return judged._replace(verdict="undecided", doubt="it looked changed, but fresh trials did not repeat that")
     return judged
 
 
@@ -104,7 +137,7 @@ def _judge(run: Run, pair: Pair, step: str) -> TimeVerdict:
     steps = rules.judged_steps(pair, *map(run.counted, pair.cells))
     alpha = rules.alpha_for(pair, Metric("step", step), len(steps))
     in_turn, pinned = _rounds_in_turn(run, pair, step), timed_rounds(run, pair)
-    free, shared, each = paired_times(in_turn, step), paired_times(pinned, step), alpha / 2  # for each method
+    free, shared, each = paired_times(in_turn, step), paired_times(pinned, step), alpha / MEASURES
     verdict = judge_times(free, each, pair.slower_than)
     result = TimeVerdict(verdict, "in turn", free, alpha, wants="in turn" if verdict == "undecided" else None)
     if len(free) < fewest_pairs(each):

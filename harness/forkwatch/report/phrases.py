@@ -69,7 +69,9 @@ def metric_name(text: str) -> str:
 
 def numbers(item: Finding | Comparison) -> str:
     first, second = item.arms
-    text = f"{metric_name(item.metric)} {arm_text(first)} → {arm_text(second)}"
+    # Two medians can be further apart, or closer, than the pairs were.
+    after = seconds(first.timing.median * item.ratio.value) if item.ratio and first.timing else arm_text(second)
+    text = f"{metric_name(item.metric)} {arm_text(first)} → {after}"
     if second.rate and second.rate.trials:
         text += f" ({interval(second.rate)})"
     if item.ratio:
@@ -214,6 +216,8 @@ def _without_a_cause(finding: Finding) -> Iterator[str]:
     if again := finding.repeated:
         repeats = finding.ratio and ((again.low or 0) > 1 if finding.ratio.value > 1 else (again.high or 1) < 1)
         yield f"Fresh trials {'repeat it' if repeats else 'were too noisy to repeat it'}: {ratio_text(again)}."
+    elif finding.ratio and finding.ratio.value > 1:
+        yield "No fresh trials have checked that it repeats."
     if finding.differences and finding.axis != LOCK:
         yield "Next: add --as-of DATE to the command below, so that both get the same dependencies."
     else:

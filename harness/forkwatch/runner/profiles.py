@@ -17,7 +17,9 @@ from forkwatch.stats.sequential import SAME_ALPHA
 from forkwatch.trial.handles import TrialResult
 
 _FEWEST, _MOST = 4, 24  # pairs
-_PATIENCE, _PATIENCE_FOR_A_FIRST_CAUSE = 20.0, 120.0  # seconds, after which no more than the fewest are run
+_ENOUGH = 8  # pairs. The first cause to show is often only the caller of the real one
+# Seconds after which no more than the fewest are run: if most is explained, if some is, and if a slowdown has no cause.
+_PATIENCE = 5.0, 20.0, 120.0
 _EXPLAINED = 0.7
 _MOST_UNHEALTHY = 2
 
@@ -44,8 +46,8 @@ def profile_finding(runner: PairRunner, arms: Sequence[Arm], pair: Pair, finding
         stored = [profiles_of(run, cell, step) for cell in pair.cells]
         add_causes(run, finding)
         is_explained = bool(finding.causes) and abs(finding.unexplained or 0) < (1 - _EXPLAINED) * difference
-        patience = _PATIENCE_FOR_A_FIRST_CAUSE if is_slower and not finding.causes else _PATIENCE
-        if len(stored[0]) >= (_FEWEST if is_explained or time.monotonic() > began + patience else _MOST):
+        patience = _PATIENCE[0 if is_explained else 2 if is_slower and not finding.causes else 1]
+        if len(stored[0]) >= (_FEWEST if time.monotonic() > began + patience else _ENOUGH if is_explained else _MOST):
             break
         if sum(each.outcome != "ok" for arm in stored for each in arm) >= _MOST_UNHEALTHY:
             break

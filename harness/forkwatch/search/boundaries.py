@@ -18,6 +18,7 @@ from forkwatch.search.objective import Objective
 from forkwatch.stats.bisection import Belief
 
 MOST_TRIALS = 600
+_MOST_TIMED = 80  # a time that has not stood out by then is small enough to need paired comparisons
 _AT_THE_ENDS = 3
 _HOPELESS_AFTER = 4  # trials, the warm-up included, that all went wrong in some other way
 _LARGEST_BATCH = 40
@@ -122,6 +123,7 @@ class Search:
 
     def run(self) -> SearchResult:
         self._look_at_the_ends()
+        most = _MOST_TIMED if self._objective.metric.kind == "step" else MOST_TRIALS
         while len(live := self._live()) > 1:
             trials = [self._trials(candidate) for candidate in live]
             self._objective.choose_signature(
@@ -134,7 +136,7 @@ class Search:
             # A boundary is placed only between releases that have both been seen to work.
             unseen = Counter(n for gap in belief.found() for n in (gap, gap + 1) if not belief.symbols[n])
             settled = belief.is_settled() and not unseen
-            if settled or self._executor.limits.must_stop or sum(map(len, trials)) >= MOST_TRIALS:
+            if settled or self._executor.limits.must_stop or sum(map(len, trials)) >= most:
                 return self._result(live, belief, settled)
             size, build_costs = self._costs(live)
             # A large batch covers several ways in which the search might go, so that fewer deadlines are waited out.

@@ -43,18 +43,26 @@ class Sampled(NamedTuple):
 
 class _Paths:
     def __init__(self, threads: Iterable[Sampled], forks: Iterable[Frame]) -> None:
-        self._threads = list(threads)
+        self._threads = sorted((each for each in threads if each.samples), key=lambda each: each.samples[0].began)
         self._path_of = functools.cache(functools.partial(path_of, fork_sites=frozenset(map(stable_name, forks))))
 
     def _awaited(self, sample: Sample, path: list[Call]) -> Stack | None:
         is_for_a_child = sample.state == WAITING or any(call.kind == "process" for call in path[-1:])
         return sample.stack if sample.state != WORKING and is_for_a_child else None
 
+    def _children(self, thread: Sampled) -> list[Sampled]:
+        """A Python whose parent is some other program, such as a shell, counts as a child of those before it."""
+        pids = {each.pid for each in self._threads}
+        later = self._threads[self._threads.index(thread) + 1 :]
+        return [
+            each for each in later if each.pid != thread.pid and (each.parent == thread.pid or each.parent not in pids)
+        ]
+
     def of(self, thread: Sampled, began: float, ended: float) -> Iterator[tuple[list[Call], float]]:
         """Yields each path of calls with its seconds. A wait gives way to what the busiest child did meanwhile."""
         samples = thread.between(began, ended)
         paths = [(each, self._path_of(each.stack, is_asleep=each.state == ASLEEP)) for each in samples]
-        children = [other for other in self._threads if other.parent == thread.pid != other.pid]
+        children = self._children(thread)
         for awaited, group in groupby(paths, key=lambda each: self._awaited(*each)):
             own = list(group)
             span = own[0][0].began, own[-1][0].ended
@@ -75,10 +83,13 @@ def _busy(samples: Iterable[Sample]) -> float:
 def parts_of(runs: Sequence[Stretch], threads: Mapping[int, Sampled], forks: Iterable[Frame]) -> list[Part]:
     """Returns the largest parts of the slowest run of a step, which is the one that its time is taken from."""
     slowest = max(runs, key=lambda run: run.seconds)
-    if slowest.thread not in threads:
+    sampled = [each for each in threads.values() if each.samples]
+    # If the command is not Python, as with a shell script, the Python that ran longest stands for it.
+    longest = max(sampled, key=lambda each: each.samples[-1].ended - each.samples[0].began, default=None)
+    if (thread := threads.get(slowest.thread, longest)) is None or not thread.samples:
         return []
     tree: dict[tuple[tuple[str, str], ...], Counter[Call]] = defaultdict(Counter)  # microseconds
-    paths = _Paths(threads.values(), forks).of(threads[slowest.thread], slowest.began, slowest.began + slowest.seconds)
+    paths = _Paths(threads.values(), forks).of(thread, slowest.began, slowest.began + slowest.seconds)
     for path, seconds in paths:
         calls = {(call.kind, call.name): call for call in reversed(path)}  # recursion is folded into its first call
         names = tuple(dict.fromkeys((call.kind, call.name) for call in path))

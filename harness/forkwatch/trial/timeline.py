@@ -31,6 +31,7 @@ class _Interval(NamedTuple):
     began: float
     ended: float
     runnable: frozenset[int]  # at its end
+    has_sleeper: bool  # then the job may be waiting for the clock, which queueing does not delay
     used: dict[int, tuple[float, float]]  # the work and the queueing of each thread that had any
 
 
@@ -43,16 +44,18 @@ class Timeline:
     def sample(self, root: int, started: float) -> None:
         now, cpu = time.monotonic(), time.thread_time()
         proc, tree = procfs.own_view(root)
-        runnable, used = set(), {}
+        runnable, has_sleeper, used = set(), False, {}
         for tasks in (f"{proc}/{process.pid}/task" for process in tree[1:]):
             for tid in procfs.numbers_in(tasks):
                 if (entry := procfs.stat(tid, tasks)) and entry.state == "R":
                     runnable.add(tid)
+                elif not has_sleeper:
+                    has_sleeper = "nanosleep" in procfs.read(f"{tasks}/{tid}/wchan")
                 earlier = self._counters.get(tid, (0.0, 0.0))
                 if (counters := procfs.scheduled(tid, tasks)) and counters > earlier:
                     used[tid], self._counters[tid] = (counters[0] - earlier[0], counters[1] - earlier[1]), counters
         began = self._intervals[-1].ended if self._intervals else started
-        self._intervals.append(_Interval(began, now, frozenset(runnable), used))
+        self._intervals.append(_Interval(began, now, frozenset(runnable), has_sleeper, used))
         self.due = now + max(_SHORTEST_INTERVAL, (time.thread_time() - cpu) / _COST_SHARE, (now - started) * _AGE_SHARE)
 
     def _during(self, stretch: Stretch) -> Iterator[_Interval]:
@@ -86,7 +89,8 @@ def _lost_by_others(intervals: list[_Interval], thread: int, waiting: float, cor
     if not (blocked and work):
         return 0.0
     scale = waiting / sum(each.ended - each.began for each in blocked)
-    busy = [(scale * (each.ended - each.began), len(each.runnable)) for each in blocked if each.runnable]
+    awaited = [each for each in blocked if each.runnable and not each.has_sleeper]
+    busy = [(scale * (each.ended - each.began), len(each.runnable)) for each in awaited]
     # Threads that outnumber the cores queue for each other, which the user would wait for on any machine.
     by_share = sum(seconds * max(0.0, 1 - work / (work + queued) * max(1, count / cores)) for seconds, count in busy)
     # What is left of the wait after their work is more exact, unless threads came and went between the samples.

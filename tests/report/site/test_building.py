@@ -1,6 +1,7 @@
 import csv
 import io
 import os
+import re
 from xml.etree import ElementTree
 
 HOSTILE = "=1+1<script>alert(1)</script>\x1b[31m\x07|```"
@@ -40,7 +41,7 @@ def test_a_scripts_words_stay_words(forkwatch, browser):
     assert suite[0].get("classname") == script
     markdown = forkwatch("compare", *runs, "--format=markdown").stdout
     assert "&lt;img" in markdown
-    assert "<img" not in markdown
+    assert "<img" not in re.sub(r"(?ms)^(`{3,})[^\n]*$.*?^\1$", "", markdown)  # outside its code blocks
 
 
 def test_an_empty_store_a_damaged_run_and_a_missing_npm(forkwatch, committed):
