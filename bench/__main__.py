@@ -10,6 +10,7 @@ BENCHMARKS = {
     "built-in": verdicts.built_in,
     "parking": verdicts.parking,
     "slowdowns": slowdowns.small,
+    "slowdown-rivals": slowdowns.rivals,
     "slowdown-kinds": slowdowns.other_kinds,
     "slowdown-torch": slowdowns.torch,
     "slowdown-reports": slowdowns.reported,

@@ -39,13 +39,13 @@ def _names_the_line(case: Planted, finding: Any) -> bool:
     return any(place.startswith(f"planted.py:{number} ") for place in places for number in (*lines, *calls))
 
 
-def planted(name: str) -> None:
+def planted(name: str, runs: int = 5) -> None:
     case, counts, seconds = CASES[name], Counter[str](), []
     with scratch(job=SCRIPT) as folder:
         words = ("run", "job.py", f"--vary=planted={','.join(map(str, write_wheels(folder, case)))}")
         measure(folder, *words, "--trials=1")  # builds the environments
         with busy_machine():
-            for _ in range(_RUNS.get(name, 5)):
+            for _ in range(runs):
                 run = measure(folder, *words, *_OPTIONS.get(name, ()), "--json")
                 (time_,) = (each for each in run.summary["comparisons"] if each["metric"] == "step:total")
                 found = [each for each in run.summary["findings"] if each["metric"] == "step:total"]
@@ -118,10 +118,15 @@ def _beside(name: str, tools: dict[str, Callable[[Path, list[Path], int], str]])
 
 def small() -> None:
     for name in _RUNS:
-        planted(name)
+        planted(name, _RUNS[name])
+
+
+def rivals() -> None:
     if not shutil.which("hyperfine"):
         print("hyperfine is skipped, because it is not installed.")
     for name in _RUNS:
+        if name not in _seconds:
+            planted(name, 3)
         _beside(name, {"pyperf": _pyperf} | ({"hyperfine": _hyperfine} if shutil.which("hyperfine") else {}))
 
 

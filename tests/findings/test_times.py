@@ -18,14 +18,14 @@ def trial(cell, number, seconds, *, parallel=0.0, queued=0.0, **more):
     return Trial(cell=cell, number=number, round=number, seconds=seconds + queued, **fields)
 
 
-def judged(ratio, pinned=None, *, parallel=(0, 0), noise=NOISE, slowed=1.0, repeats=None, **more):
+def judged(ratio, pinned=None, *, parallel=(0, 0), noise=NOISE, slowed=1.0, repeats=None, count=8, **more):
     plan, run = planned(vary_env="A=1,2", metric="step:total", slower_than="2%")
     first, second = (pair := plan.pairs[0]).cells
     for number, factor in enumerate(noise, 1):
         run.add(trial(first, number, 1.0, parallel=parallel[0], queued=1 - number % 2, **more))
         run.add(trial(second, number, ratio * factor, parallel=parallel[1], queued=number % 2, **more))
     for each, repeat in ((pinned, False), (repeats, True)):
-        for number in range(8 if each else 0):
+        for number in range(count if each else 0):
             trials = trial(first, 1, slowed), trial(second, 1, slowed * each * (1 + number / 5000))
             run.timed_pairs.append(TimedPair(method="side by side", trials=trials, repeat=repeat))
     return judge_step(run, pair, "total")
@@ -57,6 +57,11 @@ def test_times_of_trials_that_overlapped_are_never_judged():
 def test_one_core_is_not_believed_where_it_runs_another_program(ratio, settings, why):
     result = judged(ratio, 1.0, **settings)
     assert result.method == "in turn" and result.verdict != "same" and why in result.why_in_turn
+
+
+def test_one_unlucky_pair_does_not_rule_out_one_core():
+    assert judged(1.03, 2.0, count=1).wants == "side by side"
+    assert judged(1.03, 2.0, count=8).wants == "in turn"
 
 
 def test_threads_that_only_spin_do_not_rule_out_one_core():

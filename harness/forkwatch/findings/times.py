@@ -70,31 +70,39 @@ def _waiting(rounds: Rounds, arm: int, step: str) -> float:
     return median(max(0, (time_of(t, step) or 0) - t.spent[step].work + t.spent[step].parallel) for t in trials)
 
 
-def _objection(in_turn: Rounds, pinned: Rounds, step: str, threshold: float) -> str | None:
-    """Returns why trials on one core do not stand for these trials in turn, if there is a sign of that."""
-    if not all(step in trial.spent for trials in (*in_turn, *pinned) for trial in trials if time_of(trial, step)):
-        return "the time spent queueing for a CPU was not recorded"
+def _tolerance(free: list[PairedTimes], threshold: float) -> float:
+    return math.log(limits(median(before for before, _ in free), threshold)[1])
+
+
+def _obstacle(in_turn: Rounds, pinned: Rounds, step: str, threshold: float) -> str | None:
+    """Returns why there is no point in trials on one core."""
     if failed := [trial for trials in pinned for trial in trials if trial.outcome != "ok"]:
         return f"a trial {'hung' if failed[0].outcome == 'hang' else 'failed'} when both shared one core"
-    free, shared = paired_times(in_turn, step), paired_times(pinned, step)
-    if len(shared) < len(pinned):
+    if len(paired_times(pinned, step)) < len(pinned):
         return "the step did not run on one core"
-    tolerance = math.log(limits(median(before for before, _ in free), threshold)[1])
-    shares, ratios = _parallel_shares(in_turn, step), log_ratios(free)
-    if abs(shares[0] - shares[1]) > max(tolerance / 2, abs(median(ratios)) / 4):
+    if not all(step in trial.spent for trials in (*in_turn, *pinned) for trial in trials):
+        return "the time spent queueing for a CPU was not recorded"
+    free, (before, after) = paired_times(in_turn, step), _parallel_shares(in_turn, step)
+    if abs(before - after) > max(_tolerance(free, threshold) / 2, abs(median(log_ratios(free))) / 4):
         return "one arm does more of its work in parallel"
-    if not shared:
-        return None
-    for arm, share in enumerate(shares):
+    return None
+
+
+def _mismatch(in_turn: Rounds, pinned: Rounds, step: str, threshold: float) -> str | None:
+    """Returns how the trials on one core differ from those in turn, if they seem to be another program."""
+    free, shared = paired_times(in_turn, step), paired_times(pinned, step)
+    for arm, share in enumerate(_parallel_shares(in_turn, step)):
+        usual = median(times[arm] for times in free)
         # Idle threads that spin, as OpenBLAS's do at import, look like parallel work. But nothing waits for them.
-        slowed = median(times[arm] for times in shared) / (median(times[arm] for times in free) or 1) - 1
-        if share > _HARMLESS_PARALLEL and slowed > share / 3:
+        if share > _HARMLESS_PARALLEL and median(times[arm] for times in shared) > usual * (1 + share / 3):
             return "it works on several cores at once"
-        more_waiting = abs(_waiting(pinned, arm, step) - _waiting(in_turn, arm, step))
-        if more_waiting > FLOOR + _HARMLESS_WAITING * median(times[arm] for times in free):
+        if abs(_waiting(pinned, arm, step) - _waiting(in_turn, arm, step)) > FLOOR + _HARMLESS_WAITING * usual:
             return "it waits for longer, or less, when both share one core"
-    gap = abs(fmean(ratios) - median(log_ratios(shared)))
-    if gap > max(tolerance, abs(fmean(ratios)) / 4, _STANDARD_ERRORS * stdev(ratios) / math.sqrt(len(ratios))):
+    ratios = log_ratios(free)
+    noise = _STANDARD_ERRORS * stdev(ratios) / math.sqrt(len(ratios))
+    if abs(fmean(ratios) - median(log_ratios(shared))) > max(
+        _tolerance(free, threshold), abs(fmean(ratios)) / 4, noise
+    ):
         return "the ratio was another one when both shared one core"
     return None
 
@@ -142,8 +150,12 @@ def _judge(run: Run, pair: Pair, step: str) -> TimeVerdict:
     result = TimeVerdict(verdict, "in turn", free, alpha, wants="in turn" if verdict == "undecided" else None)
     if len(free) < fewest_pairs(each):
         return result
-    if why := _objection(in_turn, pinned, step, pair.slower_than):
+    if why := _obstacle(in_turn, pinned, step, pair.slower_than):
         return result._replace(why_in_turn=why)
+    if pinned and (why := _mismatch(in_turn, pinned, step, pair.slower_than)):
+        # A mismatch may be the bad luck of a few pairs on either side, so both kinds go on.
+        is_due = verdict == "undecided" and len(pinned) < 2 + len(free) // 4
+        return result._replace(why_in_turn=why, wants="side by side" if is_due else result.wants)
     if (precise := judge_times(shared, each, pair.slower_than)) != "undecided":
         return TimeVerdict(precise, "side by side", shared, alpha)
     if verdict != "undecided":

@@ -155,3 +155,9 @@ def scheduled(tid: int, proc: str = "/proc") -> tuple[float, float] | None:
 
 def seconds_queued(tid: int, proc: str = "/proc") -> float:
     return (scheduled(tid, proc) or (0.0, 0.0))[1]
+
+
+def busy_and_stolen() -> tuple[float, float]:
+    """Returns the seconds that all cores have worked since boot, and those that a hypervisor gave to others."""
+    ticks = [int(each) for each in read("/proc/stat").partition("\n")[0].split()[1:9]]
+    return (sum(ticks[:3]) / _TICKS, ticks[7] / _TICKS) if len(ticks) == 8 else (0.0, 0.0)

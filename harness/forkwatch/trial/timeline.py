@@ -33,6 +33,7 @@ class _Interval(NamedTuple):
     runnable: frozenset[int]  # at its end
     has_sleeper: bool  # then the job may be waiting for the clock, which queueing does not delay
     used: dict[int, tuple[float, float]]  # the work and the queueing of each thread that had any
+    machine: tuple[float, float]  # its busy and stolen seconds so far
 
 
 class Timeline:
@@ -55,7 +56,7 @@ class Timeline:
                 if (counters := procfs.scheduled(tid, tasks)) and counters > earlier:
                     used[tid], self._counters[tid] = (counters[0] - earlier[0], counters[1] - earlier[1]), counters
         began = self._intervals[-1].ended if self._intervals else started
-        self._intervals.append(_Interval(began, now, frozenset(runnable), has_sleeper, used))
+        self._intervals.append(_Interval(began, now, frozenset(runnable), has_sleeper, used, procfs.busy_and_stolen()))
         self.due = now + max(_SHORTEST_INTERVAL, (time.thread_time() - cpu) / _COST_SHARE, (now - started) * _AGE_SHARE)
 
     def _during(self, stretch: Stretch) -> Iterator[_Interval]:
@@ -75,10 +76,20 @@ class Timeline:
             width = max(1, min(cores, len(interval.runnable)))
             parallel += sum(ran for ran, _ in interval.used.values()) * (1 - 1 / width)
         waiting = max(0.0, stretch.seconds - stretch.work - stretch.queued)
-        lost = stretch.queued + _lost_by_others(during, stretch.thread, waiting, cores)
+        lost = _lost_by_others(during, stretch.thread, waiting, cores)
+        lost += stretch.queued + min(waiting - lost, _stolen(during, stretch))
         work += stretch.work
         lost = max(0.0, min(lost, stretch.seconds - max(stretch.work, work / cores)))
         return Spent(round(work, 7), round(lost, 7), round(parallel, 7))
+
+
+def _stolen(intervals: list[_Interval], stretch: Stretch) -> float:
+    """Returns how long a hypervisor may have held up the thread. Its own counters make that look like a wait."""
+    if len(intervals) < 2:
+        return 0.0
+    busy, stolen = (last - first for first, last in zip(intervals[0].machine, intervals[-1].machine, strict=True))
+    never_waited = all(stretch.thread in each.runnable for each in intervals)
+    return stolen if never_waited else stretch.work * stolen / max(busy, stretch.work, stolen, 1e-9)
 
 
 def _lost_by_others(intervals: list[_Interval], thread: int, waiting: float, cores: int) -> float:
