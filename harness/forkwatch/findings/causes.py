@@ -18,6 +18,7 @@ from forkwatch.model.words import plural
 SMALLEST_SHARE = 0.04  # of the difference
 _MOST_CAUSES = 12
 _FALSE_CAUSE = 0.001  # the chance of that, for each call
+_LARGE, _FALSE_LARGE_CAUSE = 0.2, 0.01  # of the whole time. Few calls can grow by that much, so each may risk more
 _MOSTLY = 0.6
 _NOISE = 0.02  # of the whole time. Among many parts this small, some stand out by chance
 _EDITED = 1.2
@@ -26,14 +27,14 @@ _FEWEST_PAIRS = 3
 _ByArm = tuple[list[float], list[float]]  # seconds in each profile of the quicker arm, and of the slower
 
 
-def _is_beyond_noise(changes: list[float], least: float) -> bool:
+def _is_beyond_noise(changes: list[float], least: float, chance: float = _FALSE_CAUSE) -> bool:
     """Tukey and McLaughlin's trimmed t-test, since one profile may meet a stall."""
     from scipy.special import stdtrit
 
     cut = len(changes) // 6
     kept = sorted(changes)[cut : len(changes) - cut]
     scatter = stdev([kept[0]] * cut + kept + [kept[-1]] * cut) * math.sqrt(len(changes)) / len(kept)
-    return bool(fmean(kept) >= max(least, stdtrit(len(kept) - 1, 1 - _FALSE_CAUSE) * scatter))
+    return bool(fmean(kept) >= max(least, stdtrit(len(kept) - 1, 1 - chance) * scatter))
 
 
 @dataclass
@@ -59,7 +60,9 @@ class _Node:
         # The machine's speed moves all of a profile alike. But a larger share of a longer time has grown.
         pairs = zip(*self.seconds, *self.totals, strict=True)
         shares = [slow / (longer or 1) - quick / (shorter or 1) for quick, slow, shorter, longer in pairs]
-        return _is_beyond_noise(self._changes(), least) or _is_beyond_noise(shares, least / 2 / fmean(self.totals[1]))
+        whole = fmean(self.totals[1])
+        chance = _FALSE_LARGE_CAUSE if self.growth > _LARGE * whole else _FALSE_CAUSE
+        return _is_beyond_noise(self._changes(), least, chance) or _is_beyond_noise(shares, least / 2 / whole)
 
 
 def profiles_of(run: Run, cell: str, step: str) -> list[Profile]:

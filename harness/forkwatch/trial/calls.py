@@ -116,11 +116,11 @@ def path_of(stack: Stack, fork_sites: Collection[str], *, is_asleep: bool) -> li
         path, lines = [*_imports(lines)], lines[imports[-1] + 1 :]
     process = _process(lines, fork_sites)
     lines = lines[: process[0]] if process else lines
+    is_own = not process and lines and not is_standard(lines[-1].frame)
+    own = _with_its_line(_innermost(lines[-1], is_asleep=is_asleep), lines[-1]) if is_own else []
+    if own and own[0].kind == "sleep":
+        return path + own  # a sleep says enough by itself, and stays comparable when the calls above it are rewritten
     for caller, callee in pairwise(lines):
         if not is_standard(caller.frame):
             path += _with_its_line(_call(caller, callee.frame), caller)
-    if process:
-        return [*path, process[1]]
-    if lines and not is_standard(lines[-1].frame):
-        path += _with_its_line(_innermost(lines[-1], is_asleep=is_asleep), lines[-1])
-    return path
+    return [*path, process[1]] if process else path + own
