@@ -1,7 +1,15 @@
+import random
+
 import pytest
+from support.plans import planned
 from support.release_series import sleeping
 
 import forkwatch as package
+from forkwatch.findings.causes import add_causes
+from forkwatch.findings.cells import timing_from
+from forkwatch.model.evidence import Frame
+from forkwatch.model.profiles import Part, Profile
+from forkwatch.model.summary import Arm, Finding, Ratio
 
 SLOWER = """
     import multiprocessing, os, subprocess, time
@@ -117,3 +125,19 @@ def test_a_librarys_new_call_into_another_is_named_with_its_line(forkwatch, uses
     )
     (finding,) = forkwatch.json("run", *uses_demo, "--vary=demo=1.0,1.1", "--metric=step:total", status=1)["findings"]
     assert (finding["causes"][0]["what"], finding["causes"][0]["where"]) == ("difflib.make_table", "demo.py:3 <module>")
+
+
+def test_profiles_that_differ_only_by_noise_seldom_give_a_cause():
+    def has_a_cause(chance):
+        _, run = planned(vary_env="A=1,2")
+        for cell in [*run.cells] * 6:
+            times = sorted((chance.lognormvariate(0, 0.15) * 0.1 / size for size in range(1, 40)), reverse=True)
+            parts = [Part("import", f"m{n}", "", Frame("a.py", n, "f", "script"), each) for n, each in enumerate(times)]
+            run.profiles.append(Profile(cell=cell, step="total", outcome="ok", parts=parts))
+        arms = (Arm(timing=timing_from([0.43], alone=True)),) * 2
+        about = {"kind": "change", "axis": "", "before": "", "after": "", "scenario": ""}
+        finding = Finding(metric="step:total", cells=tuple(run.cells), arms=arms, ratio=Ratio(1.03, 1, 2), **about)
+        add_causes(run, finding)
+        return bool(finding.causes)
+
+    assert sum(has_a_cause(random.Random(seed)) for seed in range(200)) <= 4

@@ -5,7 +5,7 @@ the step, and by more than its scatter between profiles could explain.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
 
@@ -121,18 +121,36 @@ def _via(part: Part, above: Sequence[Part]) -> str:
     return next((where.place for where in outer if where and part.where and where.file != part.where.file), "")
 
 
+def _other_imports(root: _Node, named: Sequence[Part | None]) -> _Node:
+    rest = [
+        node for node in root.children.values() if node.part and node.part.kind == "import" and node.part not in named
+    ]
+    quick, slow = (
+        [sum((node.seconds[arm][n] for node in rest), 0.0) for n in range(len(root.seconds[0]))] for arm in (0, 1)
+    )
+    return _Node((quick, slow), root.totals, Part("import", "", plural(len(rest), "smaller import"), None, 0.0))
+
+
+def _growth(causes: Iterable[Cause]) -> float:
+    return sum(cause.after - cause.before for cause in causes)
+
+
+def _worth_naming(causes: Iterable[Cause], difference: float, noise: float) -> list[Cause]:
+    """Returns the largest causes. One as small as the noise counts only if it is needed, and with others is enough."""
+    kept: list[Cause] = []
+    for cause in sorted(causes, key=lambda cause: (not cause.where, -_growth([cause])))[:_MOST_CAUSES]:
+        if _growth([cause]) > noise or (cause.where and _growth(kept) < _MOSTLY * difference):
+            kept.append(cause)
+    return kept if _growth(kept) >= difference / 2 else [cause for cause in kept if _growth([cause]) > noise]
+
+
 def _causes(root: _Node, difference: float, scale: float) -> list[Cause]:
     """Returns the causes, with the quicker arm as `before`."""
     causes: dict[tuple[str, str], Cause] = {}
     blamed = _blamed(root, (), least := SMALLEST_SHARE * difference)
-    named = [above[0] if above else node.part for node, above in blamed]
-    rest = [
-        node for node in root.children.values() if node.part and node.part.kind == "import" and node.part not in named
-    ]
-    quick, slow = ([*map(math.fsum, zip(*(node.seconds[arm] for node in rest), strict=True))] for arm in (0, 1))
-    together = _Node((quick, slow), root.totals, Part("import", "", plural(len(rest), "smaller import"), None, 0.0))
-    if rest and together.has_grown(least):
-        blamed.append((together, ()))
+    others = _other_imports(root, [above[0] if above else node.part for node, above in blamed])
+    if others.has_grown(least):
+        blamed.append((others, ()))
     for node, above in blamed:
         # A part that grew by far more than the whole has taken over work from another.
         if (part := node.part) and node.growth * scale < 2.5 * difference:
@@ -141,14 +159,7 @@ def _causes(root: _Node, difference: float, scale: float) -> list[Cause]:
             cause = causes.setdefault((part.what, where), new)
             before, after = (fmean(arm) * (1 if part.kind == "sleep" else scale) for arm in node.seconds)
             cause.before, cause.after = round(cause.before + before, 6), round(cause.after + after, 6)
-    kept: list[Cause] = []
-    for cause in sorted(causes.values(), key=lambda cause: (not cause.where, cause.before - cause.after)):
-        is_needed = sum(each.after - each.before for each in kept) < _MOSTLY * difference
-        if len(kept) < _MOST_CAUSES and (
-            is_needed or cause.after - cause.before > _NOISE * scale * fmean(root.totals[1])
-        ):
-            kept.append(cause)
-    return kept
+    return _worth_naming(causes.values(), difference, _NOISE * scale * fmean(root.totals[1]))
 
 
 def add_causes(run: Run, finding: Finding) -> None:
@@ -168,4 +179,4 @@ def add_causes(run: Run, finding: Finding) -> None:
     finding.causes = _causes(root, abs(difference), scale)
     for cause in finding.causes if difference < 0 else ():
         cause.before, cause.after = cause.after, cause.before
-    finding.unexplained = round(difference - sum(cause.after - cause.before for cause in finding.causes), 6)
+    finding.unexplained = round(difference - _growth(finding.causes), 6)
