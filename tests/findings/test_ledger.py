@@ -176,3 +176,9 @@ def test_a_failing_share_of_trials_fails_a_night_and_is_counted_in_a_matrix():
 
     assert judged(flaky, "nightly").status == 1
     assert (judged(flaky).status, judged(flaky).headline[:23]) == (0, "2 configurations failed")
+
+
+def test_a_night_whose_kind_is_garbled_is_named_as_unread(stores, tmp_path):
+    (header,) = shutil.copytree(stores / "nightly", tmp_path / "results").glob("*/*/run.json")
+    header.write_text(header.read_text().replace('"nightly"', '"nigh{ly"'))
+    assert "another kind" in last_baselines(tmp_path / "results", "9999").unread[0]

@@ -35,6 +35,11 @@ class Collisions:
     def must_run_alone(self, job: Job) -> bool:
         return bool(self._doubted.get(job.cell.scenario))
 
+    def note_locks(self, job: Job, writes: Writes) -> None:
+        """Looks for locks while a warm-up runs. By the time that a trial has failed on one, its holder may be gone."""
+        if not (job.overlap or job.scenario.traits.private_home) and (file := self._locked_natively(job)):
+            writes.locked.add(file)
+
     def confirm(self, job: Job, trial: Trial) -> None:
         """Takes note of a trial that had no other beside it. Its hang is real, so trials may overlap again.
 

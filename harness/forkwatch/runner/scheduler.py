@@ -205,6 +205,8 @@ class Scheduler:
         ticket.handle.audit = lambda: warm_up.handle.forks if warm_up else audits.get(ticket.cell, [])
         ticket.handle.on_change = self._workers.nudge
         ticket.handle.lost_to_crowding = partial(self._slots.lost_to_crowding, ticket)
+        if warm_up:
+            self._collisions.note_locks(ticket.job, self._context.writes[ticket.job.cell.scenario])
         self._slots.take(ticket)
         environment = self._environments[ticket.cell]
         if ticket.cell not in self._labels:

@@ -24,11 +24,14 @@ def last_baselines(results: Path, night: str) -> Inheritance:
     """
     nights, unknown = [], []
     for folder in run_folders(results):
+        is_named_a_night = any(kind_named(word).keeps_baselines for word in folder.name.split("-"))
         try:
             if (header := read_header(folder)).policy.keeps_baselines:
                 nights.append((header.day, folder.name, folder))
+            elif is_named_a_night:
+                raise DamagedRun(folder, "is damaged: run.json gives it another kind than its name does")
         except DamagedRun as error:
-            if any(kind_named(word).keeps_baselines for word in folder.name.split("-")):  # a run's name holds its kind
+            if is_named_a_night:
                 unknown.append((folder.name, str(error)))
     unread, unfinished = list[str](), list[str]()
     for day, name, folder in sorted(nights, reverse=True):
