@@ -1,6 +1,5 @@
 """Compares a pair's facts. A fact may be a coin, so a difference needs evidence like any other."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from forkwatch.model.metrics import ERROR, FORKS, Metric
 from forkwatch.model.records import Pair, Trial
 from forkwatch.model.run import Run
 from forkwatch.model.summary import Arm, Comparison, Fact, Verdict
-from forkwatch.stats.sequential import judge_rates
+from forkwatch.stats.sequential import judge_rates, samples_needed
 
 
 class _Samples(NamedTuple):
@@ -38,12 +37,6 @@ def fact_verdict(first: Fact, second: Fact) -> Verdict:
     if len(first.values) > 1 or len(second.values) > 1:
         return "undecided"
     return "same" if first.values == second.values else "changed"
-
-
-def samples_needed(alpha: float) -> int:
-    """Returns the n at which a fact that is alike in both arms shows n equal values in one, and n of another value in
-    the other, with a probability of at most alpha. A fair coin is the worst case, at 2 / 4**n."""
-    return math.ceil(math.log(2 / alpha, 4))
 
 
 def _samples(trials: Sequence[Trial], facts: dict[str, Fact], name: str) -> _Samples:

@@ -131,7 +131,8 @@ def _checked_by_the_clock(judged: TimeVerdict, in_turn: Rounds, step: str, thres
 
 
 def judge_step(run: Run, pair: Pair, step: str) -> TimeVerdict:
-    judged = _checked_by_the_clock(_judge(run, pair, step), _rounds_in_turn(run, pair, step), step, pair.slower_than)
+    in_turn = _rounds_in_turn(run, pair, step)
+    judged = _checked_by_the_clock(_judge(run, pair, in_turn, step), in_turn, step, pair.slower_than)
     repeats = paired_times(timed_rounds(run, pair, repeat=True), step)
     if judged.verdict == "changed" and repeats:
         again = judge_times(repeats, SAME_ALPHA, pair.slower_than)
@@ -141,10 +142,10 @@ def judge_step(run: Run, pair: Pair, step: str) -> TimeVerdict:
     return judged
 
 
-def _judge(run: Run, pair: Pair, step: str) -> TimeVerdict:
+def _judge(run: Run, pair: Pair, in_turn: Rounds, step: str) -> TimeVerdict:
     steps = rules.judged_steps(pair, *map(run.counted, pair.cells))
     alpha = rules.alpha_for(pair, Metric("step", step), len(steps))
-    in_turn, pinned = _rounds_in_turn(run, pair, step), timed_rounds(run, pair)
+    pinned = timed_rounds(run, pair)
     free, shared, each = paired_times(in_turn, step), paired_times(pinned, step), alpha / MEASURES
     verdict = judge_times(free, each, pair.slower_than)
     result = TimeVerdict(verdict, "in turn", free, alpha, wants="in turn" if verdict == "undecided" else None)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import msgspec
 
 from forkwatch.findings.causes import SMALLEST_SHARE, add_causes, difference_of, profiles_of
+from forkwatch.findings.cells import wall_time_of
 from forkwatch.findings.times import paired_times, timed_rounds
-from forkwatch.model.metrics import TOTAL, Metric
+from forkwatch.model.metrics import Metric
 from forkwatch.model.profiles import Profile
 from forkwatch.model.records import Pair
 from forkwatch.model.summary import Finding
@@ -28,7 +29,7 @@ def _profile(result: TrialResult, step: str, least: float) -> Profile:
     trial = result.trial
     profile = Profile(cell=trial.cell, step=step, outcome=trial.outcome)
     if trial.outcome == "ok":
-        profile.seconds = trial.steps.get(step, trial.seconds if step == TOTAL else 0.0)
+        profile.seconds = wall_time_of(trial, step) or 0.0
         # Parts come largest first, so those that are kept keep their parents. Imports may matter together.
         large = [part for part in result.parts if part.seconds >= least]
         small = [part for part in result.parts[len(large) :] if part.parent < 0 and part.kind == "import"]

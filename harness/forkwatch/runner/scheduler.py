@@ -104,7 +104,9 @@ class Scheduler:
         return not self._queues
 
     def mark_out_of_budget(self, jobs: Iterable[Job]) -> None:
-        for job in () if self._limits.interrupted.is_set() else jobs:
+        if self._limits.interrupted.is_set():
+            return
+        for job in jobs:
             self._writer.add_cell(msgspec.structs.replace(self._writer.run.cells[job.cell.id], out_of_budget=True))
 
     def may_overlap(self, job: Job) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from statistics import fmean, median
 from typing import NamedTuple
 
-from forkwatch.stats.sequential import SAME_ALPHA, Verdict
+from forkwatch.stats.sequential import SAME_ALPHA, Verdict, samples_needed
 
 FLOOR = 0.001  # seconds; a smaller difference is no change, whatever its ratio
 FEWEST_PAIRS = 5
@@ -38,9 +38,9 @@ def fewest_pairs(alpha: float) -> int:
     """Returns how many pairs a verdict needs.
 
     A time may take one of two values, as where a retry sleeps. By chance, a few pairs then all differ by the same
-    amount, with no scatter to warn the t-test. That happens to n pairs with a probability of at most 2 / 4**n.
+    amount, with no scatter to warn the t-test.
     """
-    return max(FEWEST_PAIRS, math.ceil(math.log(2 / alpha, 4)))
+    return max(FEWEST_PAIRS, samples_needed(alpha))
 
 
 def _mean_interval(values: Sequence[float], alpha: float) -> tuple[float, float]:

@@ -87,6 +87,12 @@ class RateTest:
         return "same" if self._alike and all(e_value.rejected for e_value in self._alike) else "undecided"
 
 
+def samples_needed(alpha: float) -> int:
+    """Returns the n at which a value that is alike in both arms shows n equal values in one, and n of another value in
+    the other, with a probability of at most alpha. A fair coin is the worst case, at 2 / 4**n."""
+    return math.ceil(math.log(2 / alpha, 4))
+
+
 def judge_rates(pairs: Iterable[PairedFailures], alpha: float, margin: float | None) -> Verdict:
     test = RateTest(alpha, margin)
     for pair in pairs:
