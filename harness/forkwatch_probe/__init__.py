@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 __all__ = ["fact", "fork_poisoned", "param", "skip", "step"]
 
+_read: set[str] = set()  # the parameters that this process has reported
+
 
 class step:
     """Times a part of the trial. If it is still open after `deadline` seconds, the trial is a hang."""
@@ -55,6 +57,9 @@ def fact(name: str, value: object) -> None:
 
 def param(name: str, default: str) -> str:
     """Returns the cell's value for a parameter, always as text."""
+    if name not in _read and "FORKWATCH_PARAM_" + name in os.environ:
+        _read.add(name)
+        emit("param", name=name)
     return os.environ.get("FORKWATCH_PARAM_" + name, default)
 
 

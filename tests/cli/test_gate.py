@@ -51,3 +51,7 @@ def test_a_gated_count_may_fall_but_not_rise(forkwatch, own_count):
     for new, old, status, kind in (("many", "./few", 1, "change"), ("few", "./many", 0, "improvement")):
         (finding,) = forkwatch.json("gate", new, *words, f"--against={old}", status=status)["findings"]
         assert (finding["metric"], finding["kind"]) == ("fact:modules", kind)
+
+
+def test_a_folder_that_is_no_project_is_bad_input(forkwatch):
+    assert "has no pyproject.toml or setup.py" in forkwatch("gate", ".", status=2).stderr

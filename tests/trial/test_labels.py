@@ -186,6 +186,24 @@ def test_a_varied_package_that_nothing_imports_is_said_so_and_passes_no_gate(for
     assert "imported demo" in forkwatch.json("gate", "checkout", script, *GATE, "--trials=1", status=3)["problems"][0]
 
 
+READS_PARAMS = """
+import os, forkwatch_probe as probe
+if os.fork() == 0:
+    probe.param("fixed", "no") == "yes" and probe.param("how", "")
+    os._exit(0)
+os.wait()
+"""
+
+
+def test_a_parameter_that_nothing_reads_is_said_so(forkwatch):
+    words = ("run", forkwatch.script(READS_PARAMS), "--trials=1", "--compare=none", "--strict")
+    printed = forkwatch(*words, "--param=fixd=no,yes", "--param=fixed=no", status=3).stdout.unwrapped
+    assert "No process read the parameter fixd;" in printed
+    assert "script.py never read the parameter fixd. Check its spelling" in printed
+    # One that is read only in a child, or only beside a value of another, is in use.
+    forkwatch(*words, "--param=fixed=no,yes", "--param=how=a", status=0)
+
+
 @pytest.mark.parametrize(
     ("name", "wrapper", "status"),
     [

@@ -41,6 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     source, against = existing_path(arguments.source, Path(), "package"), parse_version(arguments.against, Path())
+    if Path(source).is_dir() and not any(Path(source, name).exists() for name in ("pyproject.toml", "setup.py")):
+        raise BadInput(f"{source} has no pyproject.toml or setup.py. Give the folder of your package, or its wheel.")
     own = arguments.scenario or arguments.rest or arguments.imports is not None
     blocks = [block_from(arguments, arguments.scenario)] if own else _nightly_blocks()
     return conduct(arguments, partial(_gate, blocks, source, against, None if own else block_options(arguments)))[1]

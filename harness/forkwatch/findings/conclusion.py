@@ -70,10 +70,6 @@ def troubles(summary: Summary) -> list[str]:
     return [text for text, applies in parts.items() if applies]
 
 
-def packages_never_imported(summary: Summary) -> list[str]:
-    return sorted({name for cell in summary.cells if not cell.purpose for name in cell.never_imported})
-
-
 def asked_audits(summary: Summary) -> list[tuple[CellResult, Audited]]:
     """Returns those that the run was asked for, as opposed to those that serve a comparison."""
     asked = {answer.question.cells[0] for answer in summary.ledger if answer.question.kind == "audit"}
@@ -100,8 +96,13 @@ def _counts(summary: Summary) -> list[str]:
         "unavailable configuration": sum(cell.status == "unavailable" for cell in summary.cells),
     }
     parts += [plural(count, noun) for noun, count in counts.items() if count]
-    if unused := packages_never_imported(summary):
-        parts.append(f"but no process imported {' or '.join(unused)}")
+    cells = [cell for cell in summary.cells if not cell.purpose]
+    unused = {
+        "imported": {name for cell in cells for name in cell.never_imported},
+        "read the parameter": {name for cell in cells for name in summary.never_read(cell)},
+    }
+    but = "but " if parts else ""
+    parts += [f"{but}no process {verb} {' or '.join(sorted(names))}" for verb, names in unused.items() if names]
     for metric, verb in ((HANG_RATE, "hung"), (FAILURE_RATE, "failed")):
         if count := _cells(ledger, metric, "expected"):
             parts.append(f"{plural(count, 'configuration')} {verb} as expected")

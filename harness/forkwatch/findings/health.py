@@ -83,6 +83,9 @@ def answer_cell(run: Run, summary: Summary, question: Question) -> Iterator[Answ
         # A gate is there to pass or fail a package's code, and it has seen none.
         is_needed = run.header.policy.needs_the_import and any(pair.axis in names for pair in run.pairs)
         yield Answer(question, "unmeasured" if is_needed else "undecided", never_imported(cell.scenario, names))
+    elif names := summary.never_read(cell):
+        step = "Check its spelling, and read it with forkwatch_probe.param()"
+        yield Answer(question, "undecided", f"{cell.scenario} never read the parameter {' or '.join(names)}. {step}")
     elif why := _unfinished_step(run, cell):
         yield Answer(question, "undecided", why)
     elif cell.out_of_budget:

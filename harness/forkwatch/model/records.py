@@ -99,6 +99,7 @@ class Cell(Struct, kw_only=True):
     copy_of: Verbatim | UnsetType = UNSET  # the cell that this one measures again, where --disk-limit cut a chain
     interpreters: tuple[Setting, ...] = ()  # those that its trials were seen to run
     imported: Annotated[dict[str, str], SETTING] = {}  # each varied package's file, or "" if no trial imported it
+    read: Annotated[dict[str, bool], VERBATIM] = {}  # whether any trial read each parameter that was not declared
     remarks: dict[Verbatim, tuple[str, ...]] = {}  # on a finding, by the other cell's id and the metric
     gpus: int | None = None  # how many the machine had
     released: Annotated[

@@ -218,5 +218,11 @@ class Summary(Struct, kw_only=True):
     status: int = 0
     headline: Composed = ""
 
+    def never_read(self, cell: CellResult) -> list[str]:
+        """Returns the cell's parameters that no trial of its scenario read. One may matter only in other cells."""
+        alike = [each for each in self.cells if each.scenario == cell.scenario]
+        has_run = cell.outcomes.get("ok") or cell.outcomes.get("hang")
+        return [name for name in cell.read if has_run and not any(each.read.get(name) for each in alike)]
+
     def cell(self, id: str) -> CellResult:
         return next(cell for cell in self.cells if cell.id == id)

@@ -124,7 +124,7 @@ def stretches_of(pieces: Sequence[Piece], critical: CriticalPath) -> list[Stretc
         )
     least = max(_SHORTEST * total, *sorted((each.seconds for each in stretches), reverse=True)[_MOST_STRETCHES:][:1], 0)
     short = [each for each in stretches if each.seconds <= least]
-    if not short:
+    if len(short) < 2:
         return stretches
     what, seconds = f"{len(short)} shorter stretch{'es' * (len(short) > 1)}", sum(each.seconds for each in short)
     rest = Stretch(who="", what=what, where="", seconds=seconds, start=short[0].start, state="")

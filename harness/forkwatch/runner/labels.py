@@ -75,6 +75,7 @@ def as_it_ran(cell: Cell, ran: Ran) -> Cell:
     cell = msgspec.structs.replace(
         cell,
         imported=cell.imported | imported,
+        read=cell.read | {name: was_read or cell.read.get(name, False) for name, was_read in ran.read.items()},
         interpreters=tuple(dict.fromkeys((*cell.interpreters, *ran.interpreters)))[:10],
         notes=tuple(dict.fromkeys((*cell.notes, *ran.notes))),
     )

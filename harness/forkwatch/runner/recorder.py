@@ -122,7 +122,7 @@ class Recorder:
             if not (
                 stored and stored.status != "measured" and (stored.status == "skipped" or self.run.warm_up(cell.id))
             ):
-                seen = {"imported": stored.imported, "interpreters": stored.interpreters} if stored else {}
+                seen = {name: getattr(stored, name) for name in ("imported", "interpreters", "read")} if stored else {}
                 self.writer.add_cell(msgspec.structs.replace(cell, **seen))
         for pair in pairs:
             self.writer.add_pair(pair)

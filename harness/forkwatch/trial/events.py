@@ -78,6 +78,7 @@ class Events:
         self.stretches: dict[str, list[Stretch]] = {}  # by step, one for each process that ran it
         self.facts: dict[str, Any] = {}
         self.methods: set[str] = set()
+        self.params: set[str] = set()  # those that some process has read
         self.forks: list[Fork] = []
         self.fork_count = 0
         self.recording = Recording()
@@ -190,6 +191,9 @@ class Events:
 
     def _on_skip(self, event: dict[str, Any]) -> None:
         self.skipped = self._scrub(str(event["reason"]))[:500]
+
+    def _on_param(self, event: dict[str, Any]) -> None:
+        self.params.add(str(event["name"]))
 
     def _on_method(self, event: dict[str, Any]) -> None:
         self.methods.add(str(event["method"]))

@@ -46,6 +46,7 @@ class Label:
 class Ran:
     imported: dict[str, str] = field(default_factory=dict)  # each varied package's file, or "" if it was not imported
     interpreters: list[str] = field(default_factory=list)
+    read: dict[str, bool] = field(default_factory=dict)  # whether each parameter was
     own_python: str | None = None  # the version that a command brought, where none was asked for
     notes: list[str] = field(default_factory=list)
     problem: str | None = None  # why the label may not be what really ran
@@ -151,6 +152,8 @@ def what_ran(
     events.imports = [each for each in events.imports if each.module in label.modules]
     files = {label.modules[each.module]: shown(each.file) for each in reversed(events.imports)}
     ran = Ran({name: files.get(name, "") for name in sorted(label.varied)}, [*map(shown, events.interpreters)])
+    if job.scenario.traits.params is None:  # or else a name that the script does not know was refused
+        ran.read = {name: name in events.params for name in job.cell.params}
     ran.notes += [_NO_PROBE] if events.unprobed else []
     is_other = _identity(environment.executable) not in map(_identity, events.interpreters)
     other = next(iter(events.interpreters), None) if is_other else None
