@@ -7,6 +7,7 @@ import sys
 import time
 
 from forkwatch_probe._forks import python_threads
+from forkwatch_probe._stacks import place_of_handler
 
 _RUNTIME = ("libc.", "libc-", "libpthread", "ld-", "libstdc++", "libgcc", "[")
 _STACK_TOP = 256 * 1024
@@ -20,14 +21,8 @@ _libraries: dict[str, str] = {}  # of this process's living native threads, by t
 
 def handlers() -> dict[str, object]:
     """Returns a fork's field for the signal handlers that are written in Python. It never releases the GIL."""
-    found = {}
-    for name, number in _SIGNALS.items():
-        handler = _signal.getsignal(number)
-        handler = getattr(handler, "func", handler)  # a functools.partial
-        code = getattr(handler, "__code__", None)
-        if isinstance(code, type(handlers.__code__)):
-            found[name] = (code.co_filename, code.co_firstlineno, code.co_name)
-    return {"handlers": found}
+    places = {name: place_of_handler(_signal.getsignal(number)) for name, number in _SIGNALS.items()}
+    return {"handlers": {name: place for name, place in places.items() if place}}
 
 
 def native_threads() -> dict[str, object]:

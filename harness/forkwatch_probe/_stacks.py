@@ -35,6 +35,17 @@ def site_of(innermost: FrameType) -> Place:
     return frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name
 
 
+def place_of_handler(handler: object) -> Place | None:
+    """Returns where a signal handler begins, if it is the job's and in Python: a function, a partial or an object."""
+    handler = getattr(handler, "func", handler)
+    if callable(handler) and not hasattr(handler, "__code__"):
+        handler = type(handler).__call__
+    code = getattr(handler, "__code__", None)
+    if not isinstance(code, type(is_probes.__code__)) or is_probes(code.co_filename):
+        return None
+    return code.co_filename, code.co_firstlineno, code.co_name
+
+
 def caller() -> FrameType:
     """Returns the frame that called into the probe, or the probe's outermost if native code did."""
     frame = sys._getframe()

@@ -7,7 +7,7 @@ import os
 import sys
 
 from forkwatch_probe._events import emit
-from forkwatch_probe._stacks import caller, stack_of
+from forkwatch_probe._stacks import caller, place_of_handler, stack_of
 from forkwatch_probe._standins import StandIn
 
 TYPE_CHECKING = False
@@ -36,7 +36,7 @@ def _start_thread(start: Callable[..., object], *arguments: Any, **options: Any)
 
 def _set_handler(set_handler: Callable[[int, object], object], number: int, handler: object) -> object:
     earlier = set_handler(number, handler)
-    if hasattr(getattr(handler, "func", handler), "__code__"):
+    if handler is not earlier and place_of_handler(handler):
         note_start("handler", str(int(number)))
     return earlier
 

@@ -203,3 +203,25 @@ def test_work_that_never_finishes_or_tells_nobody_has_ended_no_wait(forkwatch):
     found, _ = profile(forkwatch, "--", sys.executable, script)
     stretches = [on_line(found, forkwatch.folder / script, f"# {name}") for name in ("beside", "awaited")]
     assert [bool(each) for each in stretches] == [False, True]
+
+
+def test_a_module_that_is_run_has_one_row_for_its_packages_import(forkwatch):
+    forkwatch.script("import time\ntime.sleep(0.5)\ntime.sleep(0.5)", "site-packages/heavy/__init__.py")
+    forkwatch.script("pass", "site-packages/heavy/run.py")
+    found, _ = profile(forkwatch, "--", sys.executable, "-m", "heavy.run", env={"PYTHONPATH": "site-packages"})
+    assert [each["where"] for each in found["critical_path"] if each["what"] == "importing heavy"] == [""]
+
+
+def test_a_call_is_named_as_the_line_spells_it_and_not_by_a_librarys_wrapper(forkwatch):
+    library = """
+        import time
+        class Model:
+            def _guard(self): self.forward()
+            def forward(self): time.sleep(0.6)
+            __call__ = _guard
+    """
+    forkwatch.script(library, "site-packages/nets.py")
+    script = forkwatch.script("from nets import Model\nmodel = Model()\nmodel.forward()  # plain\nmodel()  # hidden")
+    found, _ = profile(forkwatch, "--", sys.executable, script, env={"PYTHONPATH": "site-packages"})
+    names = [on_line(found, forkwatch.folder / script, f"# {name}")[0]["what"] for name in ("plain", "hidden")]
+    assert names == ["model.forward", "forward() in nets"]

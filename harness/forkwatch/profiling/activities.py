@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import itertools
 import re
 import sys
 from typing import Literal, NamedTuple
@@ -116,6 +117,15 @@ def _collective(frames: list[Frame], state: int, *, is_rank: bool) -> str:
     return collective_of(process, Thread(tid=0, frames=frames[::-1], syscall="sleep" if state == ASLEEP else "futex"))
 
 
+def _callee(users: Line | None, below: list[Frame]) -> str:
+    """Returns the call as the user's line spells it, or else the first function below it that says something."""
+    if users and (called := syntax.sole_call(users.text)).rpartition(".")[2] in (frame.function for frame in below):
+        return called
+    telling = [frame for frame in below if (users or not is_standard(frame)) and not _WRAPPER.search(frame.function)]
+    public = [frame for frame in telling if not frame.function.startswith("_") and not is_standard(frame)]
+    return name_of((public or telling or below[-1:])[0], "{function}() in {package}")
+
+
 @functools.lru_cache(maxsize=100_000)
 def activity_of(stack: Stack, state: int, *, is_rank: bool) -> Activity:
     lines = own_lines(stack)
@@ -131,7 +141,9 @@ def activity_of(stack: Stack, state: int, *, is_rank: bool) -> Activity:
     users = users_frames([frame for frame in reversed(frames) if frame.file != IMPORT])
     cut = max(number for number, frame in enumerate(frames) if frame is users[0]) if users else -1
     below = [frame for frame in frames[cut + 1 :] if frame.file != IMPORT]
-    where = users[0] if users else next((frame for frame in below if not is_standard(frame)), None)
+    # With no line of the user's, a line inside an import would split that import into many rows.
+    outside = itertools.takewhile(lambda frame: frame.file != IMPORT, frames)
+    where = users[0] if users else next((frame for frame in outside if not is_standard(frame)), None)
     collective = _collective(below, state, is_rank=is_rank)
     wait: Wait = "" if state == WORKING else "collective" if collective else _wait(lines, below, state)
     if packages := _packages(lines[max(0, cut) :]):
@@ -146,9 +158,7 @@ def activity_of(stack: Stack, state: int, *, is_rank: bool) -> Activity:
     elif state == WORKING and not below and "sleep(" in lines[-1].text:
         what = "work just before this line"  # it kept the GIL, and so the sampler, until now
     elif below:
-        what = name_of(
-            next((f for f in below if (users or not is_standard(f)) and not _WRAPPER.search(f.function)), below[-1])
-        )
+        what = _callee(lines[cut] if users else None, below)
     else:
         what = (
             "sleeping" if is_asleep else syntax.sole_call(lines[-1].text) or ("this line" if wait else "its own code")

@@ -82,8 +82,9 @@ def _with_its_line(call: Call, line: Line) -> list[Call]:
     return [call, call._replace(name=f"{call.name} {zlib.crc32(line.text.encode()) % 2**16:x}", enters=False)]
 
 
-def name_of(callee: Frame) -> str:
-    return callee.function if callee.origin == "script" else f"{_package(callee)}.{callee.function}"
+def name_of(callee: Frame, form: str = "{package}.{function}") -> str:
+    is_own = callee.origin == "script"
+    return callee.function if is_own else form.format(package=_package(callee), function=callee.function)
 
 
 def _call(caller: Line, callee: Frame) -> Call:

@@ -126,6 +126,6 @@ def stretches_of(pieces: Sequence[Piece], critical: CriticalPath) -> list[Stretc
     short = [each for each in stretches if each.seconds <= least]
     if len(short) < 2:
         return stretches
-    what, seconds = f"{len(short)} shorter stretch{'es' * (len(short) > 1)}", sum(each.seconds for each in short)
+    what, seconds = f"{len(short)} shorter stretches", sum(each.seconds for each in short)
     rest = Stretch(who="", what=what, where="", seconds=seconds, start=short[0].start, state="")
     return [*(each for each in stretches if each.seconds > least), rest]

@@ -40,7 +40,8 @@ def _audited_handler(frames: list[Frame], audit: Fork | None) -> tuple[str, Fram
         return None
     signals = {(handler.file, handler.function): name for name, handler in audit.handlers.items()}
     for frame in reversed(frames):
-        if (frame.file, frame.function) in signals:
+        # Any class in a handler's file may have a `__call__`, so that name shows nothing.
+        if (frame.file, frame.function) in signals and frame.function != "__call__":
             return signals[frame.file, frame.function], frame
     return None
 
