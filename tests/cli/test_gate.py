@@ -53,5 +53,6 @@ def test_a_gated_count_may_fall_but_not_rise(forkwatch, own_count):
         assert (finding["metric"], finding["kind"]) == ("fact:modules", kind)
 
 
-def test_a_folder_that_is_no_project_is_bad_input(forkwatch):
-    assert "has no pyproject.toml or setup.py" in forkwatch("gate", ".", status=2).stderr
+def test_a_folder_or_a_script_that_is_no_package_is_bad_input(forkwatch):
+    for path in (".", forkwatch.script("pass")):
+        assert "is no package. First give a folder" in forkwatch("gate", path, status=2).stderr

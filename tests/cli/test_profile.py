@@ -131,6 +131,40 @@ def test_bad_options_are_refused_before_the_job_starts(forkwatch, words, message
     assert message in forkwatch("profile", *words, status=2).stderr
 
 
+def profile_with_torch(real, script):
+    where = real.script("import sys\nopen('python', 'w').write(sys.executable)", "where.py")
+    real("run", where, "--python=3.9", "--with=torch==1.12.1", "--trials=1", seconds=900, status=0)
+    words = ["--until=ready", (real.folder / "python").read_text(), script]
+    return profile(real, *words, prefix=ON_LOOPBACK, env={"GLOO_SOCKET_IFNAME": "lo"})
+
+
+@pytest.mark.e2e
+def test_each_lateness_has_its_own_cause_and_a_late_launch_is_one(real):
+    script = real.script("""
+        import subprocess, sys, time, torch.distributed as dist
+        rank = len(sys.argv) - 1
+        time.sleep(3)
+        other = rank or subprocess.Popen([sys.executable, __file__, "1"])
+        dist.init_process_group("gloo", init_method="tcp://127.0.0.1:29500", rank=rank, world_size=2)
+        time.sleep(2 * rank)
+        dist.barrier()
+        time.sleep(3 * rank)
+        dist.barrier()
+        time.sleep(2 - 2 * rank)
+        dist.barrier()
+        rank or print("ready") or other.wait()
+    """)
+    found, done = profile_with_torch(real, script)
+    late = [each for each in found["savings"] if each["kind"] == "late rank" and each["seconds"] > 1]
+    assert {(each["who"], each["where"].removesuffix(" <module>"), each["what"]) for each in late} == {
+        ("rank 1", "", "launch"),
+        ("rank 1", "script.py:7", ""),
+        ("rank 1", "script.py:9", ""),
+        ("rank 0", "script.py:11", ""),
+    }
+    assert "Launch the ranks together" in done.stderr.unwrapped
+
+
 @pytest.mark.e2e
 def test_a_rank_that_waits_hands_the_path_to_the_rank_that_came_last(real):
     script = real.script("""
@@ -146,10 +180,7 @@ def test_a_rank_that_waits_hands_the_path_to_the_rank_that_came_last(real):
         if __name__ == "__main__":
             mp.start_processes(main, nprocs=3, start_method="fork")
     """)
-    where = real.script("import sys\nopen('python', 'w').write(sys.executable)", "where.py")
-    real("run", where, "--python=3.9", "--with=torch==1.12.1", "--trials=1", seconds=900, status=0)
-    words = ["--until=ready", (real.folder / "python").read_text(), script]
-    found, _ = profile(real, *words, prefix=ON_LOOPBACK, env={"GLOO_SOCKET_IFNAME": "lo"})
+    found, _ = profile_with_torch(real, script)
     assert [each["who"] for each in on_line(found, real.folder / script, "# late")] == ["rank 2"]
     (late,) = (each for each in found["savings"] if each["kind"] == "late rank")
     assert (late["who"], late["where"]) == ("rank 2", "script.py:6 main")

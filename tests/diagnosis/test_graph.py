@@ -41,7 +41,7 @@ HANGS = {
     "nested_permits": ("nobody_left", "release the permit before that wait", True),
     "slot_never_returned": ("nobody_left", "give each slot back", False),
     "stale_lock_file": ("lock_file_left_behind", "Remedy: delete $TMPDIR/tmp", False),
-    "killed_by_its_alarm": ("lock_order", "Likely, not proved. To confirm it: ", True),
+    "killed_by_its_alarm": ("lock_order", "This cause is likely, not proved. To confirm it: ", True),
     "failed_child_before_the_queue": ("nobody_left", "without putting as many items", False),
 }
 # Something could still end these waits: an alarm, a signal, or another job that removes the file.

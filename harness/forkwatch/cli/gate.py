@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import tarfile
 import zipfile
 from collections.abc import Sequence
 from functools import partial
@@ -41,11 +42,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     source, against = existing_path(arguments.source, Path(), "package"), parse_version(arguments.against, Path())
-    if Path(source).is_dir() and not any(Path(source, name).exists() for name in ("pyproject.toml", "setup.py")):
-        raise BadInput(f"{source} has no pyproject.toml or setup.py. Give the folder of your package, or its wheel.")
+    if not _is_a_package(Path(source)):
+        raise BadInput(f"{source} is no package. First give a folder with a pyproject.toml or setup.py, or a wheel.")
     own = arguments.scenario or arguments.rest or arguments.imports is not None
     blocks = [block_from(arguments, arguments.scenario)] if own else _nightly_blocks()
     return conduct(arguments, partial(_gate, blocks, source, against, None if own else block_options(arguments)))[1]
+
+
+def _is_a_package(path: Path) -> bool:
+    if path.is_dir():
+        return any((path / name).exists() for name in ("pyproject.toml", "setup.py"))
+    return zipfile.is_zipfile(path) or tarfile.is_tarfile(path)
 
 
 def _modules_of(wheel: LocalWheel) -> list[str]:

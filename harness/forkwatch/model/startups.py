@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 SavingKind = Literal["reimport", "bytecode", "late rank", "retries"]
+LATE_LAUNCH = "launch"  # the `what` of a rank that is late because another rank started it
 
 
 class Stretch(Struct, kw_only=True):

@@ -1,11 +1,13 @@
 """Finds what would shorten a job's start-up. Each is something that was seen on the critical path."""
 
+import itertools
+import math
 import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from forkwatch.model.startups import Saving, SavingKind
+from forkwatch.model.startups import LATE_LAUNCH, Saving, SavingKind
 from forkwatch.profiling.critical import CriticalPath
 from forkwatch.profiling.recording import Program
 from forkwatch.profiling.stretches import Piece, is_worker, name_of_program
@@ -13,6 +15,7 @@ from forkwatch.profiling.threads import Timeline
 from forkwatch_probe._sampler import COARSE, COMPILE
 
 _LEAST, _LEAST_SHARE = 0.1, 0.02
+_Ranks = dict[Program, list[Timeline]]
 
 
 def _saving(kind: SavingKind, pieces: Sequence[Piece], what: str = "") -> Iterator[Saving]:
@@ -47,33 +50,51 @@ def _is_compiled_in_vain(piece: Piece) -> bool:
     return any(path == COMPILE and not os.path.exists(file) for path, _, file in piece.sample.stack[-2:])
 
 
+def _awaited(pieces: Sequence[Piece], ranks: _Ranks) -> Iterator[tuple[tuple[Program, object], Piece]]:
+    """Yields the path's time on a rank while every other waited for it in a collective, by that rank and their wait."""
+    for piece in (piece for piece in pieces if piece.activity.wait != "collective" and piece.seconds):
+        rank, at = piece.thread and piece.thread.program.owner, piece.sample.ended - COARSE
+        others = [
+            [each.before(at) for each in ranks[other] if each.arrival(at)] for other in ranks if other is not rank
+        ]
+        if rank and others and all(others):
+            waits = [max(own, key=lambda spell: spell.began) for own in others]
+            began = max(piece.sample.began, *(wait.began for wait in waits))
+            places = [(wait.activity.where, wait.activity.phase) for wait in waits]
+            yield (rank, places), piece._replace(sample=piece.sample._replace(began=began))
+
+
+def _seconds_by_line(timelines: Sequence[Timeline], since: float, until: float) -> dict[str, float]:
+    seconds = defaultdict[str, float](float)
+    for began, ended, activity in (spell for each in timelines for spell in each.spells):
+        if activity.where and activity.is_users and activity.wait != "collective":
+            seconds[activity.where.place] += max(0, min(ended, until) - max(began, since))
+    return seconds
+
+
+def _why_late(rank: Program, ranks: _Ranks, since: float, until: float, least: float) -> tuple[str, str]:
+    """Returns a saving's `what` and `where`, for whatever accounts for over `least` seconds of a rank's lateness."""
+    if rank.parent and rank.parent in ranks and since < rank.born and rank.born - rank.parent.born > least:
+        return LATE_LAUNCH, ""  # a launch is too quick for a sample to catch its line
+    spent = {program: _seconds_by_line(timelines, since, until) for program, timelines in ranks.items()}
+    ours = spent.pop(rank)
+    excess = {line: ours[line] - max(other[line] for other in spent.values()) for line in ours}
+    return "", max((line for line in excess if excess[line] > least), key=excess.__getitem__, default="")
+
+
 def _late_ranks(pieces: Sequence[Piece], critical: CriticalPath) -> Iterator[Saving]:
-    """Sums the path's time on a rank while every other rank was waiting for it in a collective."""
-    ranks: dict[Program, list[Timeline]] = defaultdict(list)
+    """The ranks are level again after each wait, so its cause lies in what they did since the one before."""
+    ranks: _Ranks = defaultdict(list)
     for each in (each for each in critical.timelines.values() if each.thread.program.rank is not None):
         ranks[each.thread.program].append(each)
-    late: dict[Program, list[Piece]] = defaultdict(list)
-    for piece in (piece for piece in pieces if piece.activity.wait != "collective" and piece.seconds):
-        rank = piece.thread and piece.thread.program.owner
-        others = [own for program, own in ranks.items() if program is not rank]
-        arrivals = [max(each.arrival(piece.sample.ended - COARSE) or 0 for each in own) for own in others]
-        if rank and others and all(arrivals):
-            late[rank].append(piece._replace(sample=piece.sample._replace(began=max(piece.sample.began, *arrivals))))
-    for rank, own in late.items():
+    late, since = defaultdict[tuple[Program, str, str], float](float), -math.inf
+    for (rank, _), wait in itertools.groupby(_awaited(pieces, ranks), key=lambda each: each[0]):
+        own = [piece for _, piece in wait]
         seconds, until = sum(piece.seconds for piece in own), own[-1].sample.ended
-        spent = {program: _seconds_by_line(timelines, until) for program, timelines in ranks.items()}
-        ours = spent.pop(rank)
-        excess = {line: ours[line] - max(other[line] for other in spent.values()) for line in ours}
-        where = max((line for line in excess if excess[line] > seconds / 2), key=excess.__getitem__, default="")
-        yield Saving(kind="late rank", seconds=seconds, who=name_of_program(rank), where=where)
-
-
-def _seconds_by_line(timelines: Sequence[Timeline], until: float) -> dict[str, float]:
-    seconds = defaultdict[str, float](float)
-    for began, ended, activity in (spell for each in timelines for spell in each.spells if spell.began < until):
-        if activity.where and activity.is_users and activity.wait != "collective":
-            seconds[activity.where.place] += min(ended, until) - began
-    return seconds
+        late[rank, *_why_late(rank, ranks, since, until, seconds / 2)] += seconds
+        since = until
+    for (rank, what, where), seconds in late.items():
+        yield Saving(kind="late rank", seconds=seconds, who=name_of_program(rank), where=where, what=what)
 
 
 def savings_of(pieces: Sequence[Piece], critical: CriticalPath) -> list[Saving]:

@@ -2,7 +2,7 @@
 
 import re
 
-from forkwatch.model.startups import JobProfile, Saving, Stretch
+from forkwatch.model.startups import LATE_LAUNCH, JobProfile, Saving, Stretch
 from forkwatch.report.phrases import visible
 
 _ADVICE = {
@@ -11,6 +11,8 @@ _ADVICE = {
     "bytecode": "Bytecode is compiled on every start, since it is never saved. Run `python -m compileall` on the "
     "environment and your code, or unset PYTHONDONTWRITEBYTECODE and give PYTHONPYCACHEPREFIX a folder that lasts.",
     "late rank": "{who} is late, and every other rank waits for it. It took longer than they did{at}.",
+    LATE_LAUNCH: "{who} is late, since another rank launches it, and it then starts from the beginning. "
+    "Launch the ranks together, as torchrun does.",
     "retries": "{who} slept between retries{at}. Start what it connects to sooner, or retry more often.",
 }
 
@@ -20,7 +22,7 @@ def _seconds(value: float) -> str:
 
 
 def _advice(saving: Saving) -> str:
-    text = _ADVICE[saving.kind].format(
+    text = _ADVICE[saving.what if (saving.kind, saving.what) == ("late rank", LATE_LAUNCH) else saving.kind].format(
         who=saving.who, what=saving.what, at=saving.where and f" at {_short(saving.where)}"
     )
     return text.removesuffix(" It took longer than they did.")

@@ -130,7 +130,7 @@ def _lines(rows: list[_Row], diagnosis: Diagnosis | None, proof: str) -> list[st
     level = (
         f"Proved: {proof}."
         if diagnosis.level == "proved"
-        else f"Likely, not proved. To confirm it: {diagnosis.confirm}."
+        else f"This cause is likely, not proved. To confirm it: {diagnosis.confirm}."
     )
     remedy = f"Remedy: {diagnosis.remedy} (untested)."
     return [*_aligned(rows + observed), f"{label}: {diagnosis.inferred}.", level, remedy]
