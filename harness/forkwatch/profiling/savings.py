@@ -66,9 +66,9 @@ def _awaited(pieces: Sequence[Piece], ranks: _Ranks) -> Iterator[tuple[tuple[Pro
 
 def _seconds_by_line(timelines: Sequence[Timeline], since: float, until: float) -> dict[str, float]:
     seconds = defaultdict[str, float](float)
-    for began, ended, activity in (spell for each in timelines for spell in each.spells):
+    for began, ended, activity in (spell for each in timelines for spell in each.between(since, until)):
         if activity.where and activity.is_users and activity.wait != "collective":
-            seconds[activity.where.place] += max(0, min(ended, until) - max(began, since))
+            seconds[activity.where.place] += min(ended, until) - max(began, since)
     return seconds
 
 

@@ -51,6 +51,10 @@ class Timeline:
         """Returns the spell that leads up to a moment, or the last one."""
         return self.spells[min(bisect.bisect_left(self.spells, moment, key=lambda s: s.ended), len(self.spells) - 1)]
 
+    def between(self, began: float, ended: float) -> list[Spell]:
+        first = bisect.bisect_right(self.spells, began, key=lambda spell: spell.ended)
+        return self.spells[first : bisect.bisect_left(self.spells, ended, key=lambda spell: spell.began)]
+
     @cached_property
     def _moments(self) -> list[Moment]:
         """It finished an activity, went idle, sent or printed something, or ended."""
