@@ -31,7 +31,6 @@ BENCHMARKS = {
     "audit-healthy": audits.healthy,
     "profile-truth": profiles.truth,
     "profile-cost": profiles.cost,
-    "profile-cost-gpu": profiles.cost_on_a_gpu,
     "overhead": overhead.main,
     "watch": watching.own_cost,
     "watch-suite": watching.suite,

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import statistics
 import subprocess
 import sys
@@ -19,7 +18,7 @@ _COSTS = (
     ("one process", "forkwatch", "--budget=3m"),
     ("one process", "py-spy", "--trials=6"),
     ("one process", "viztracer", "--trials=6"),
-    ("two ranks", "forkwatch", "--budget=30m"),
+    ("two ranks", "forkwatch", "--budget=15m"),
 )
 _JOB = """
 import torch
@@ -78,30 +77,16 @@ def truth() -> None:
         print(f"{name}: the profile said {said:.2f} s, and removing it saved {saved:.2f} s", flush=True)
 
 
-def _time_start_up(job: str, tool: str, options: list[str], source: str = _JOB) -> None:
-    with scratch(job=source, launch=_LAUNCH) as folder:
-        words = ["run", "launch.py", f"--param=tool=bare,{tool}", "--metric=step:start-up", "--timeout=300", "--json"]
-        (found,) = measure(folder, *words, *options, "--", job).summary["comparisons"]
-    bare = found["arms"][0]["timing"]
-    print(
-        f"{tool}, {job}: {ratio_text(Ratio(**found['ratio']))}, {found['verdict']}; "
-        f"{bare['trials']} pairs {found['method']}, {bare['median']:.2f} s bare. {found['why_in_turn'] or ''}",
-        flush=True,
-    )
-
-
 def cost() -> None:
-    stack = ["--python=3.11", "--with=torch", "--with=py-spy", "--with=viztracer"]
+    stack = ["--python=3.11", "--with=torch", "--with=py-spy", "--with=viztracer", "--timeout=300"]
     stack.append("--overlap")  # the arms share only the folder of the probe, which they just read
     for job, tool, limit in _COSTS:
-        _time_start_up(job, tool, [*stack, limit])
-
-
-def cost_on_a_gpu() -> None:
-    """BENCH_PYTHON may name a Python that has torch, for a machine that reaches no index."""
-    if not shutil.which("nvidia-smi"):
-        print("skipped: this machine has no GPU")
-        return
-    stack = [f"--python={os.environ['BENCH_PYTHON']}"] if "BENCH_PYTHON" in os.environ else ["--with=torch"]
-    source = _JOB.replace("Linear(4, 1)", "Linear(4, 1).cuda()").replace("model(batch)", "model(batch.cuda())")
-    _time_start_up("one process on a GPU", "forkwatch", [*stack, "--budget=7m"], source)
+        with scratch(job=_JOB, launch=_LAUNCH) as folder:
+            words = ["run", "launch.py", *stack, f"--param=tool=bare,{tool}", "--metric=step:start-up", limit, "--json"]
+            (found,) = measure(folder, *words, "--", job).summary["comparisons"]
+        bare = found["arms"][0]["timing"]
+        print(
+            f"{tool}, {job}: {ratio_text(Ratio(**found['ratio']))}, {found['verdict']}; "
+            f"{bare['trials']} pairs {found['method']}, {bare['median']:.2f} s bare. {found['why_in_turn'] or ''}",
+            flush=True,
+        )
