@@ -40,3 +40,18 @@ def test_queueing_is_told_from_work_and_from_waiting(forkwatch):
         assert work < 0.02 if step == "sleep" else work > 0.15 and queued > 0.02
         assert cell["steps"][step]["median"] == pytest.approx(0.21, abs=0.06)
     assert cell["steps"]["beside"]["median"] > 0.18
+
+
+def test_a_job_that_pins_itself_waits_for_its_own_threads(forkwatch):
+    script = forkwatch.script("""
+        import os, time
+        from forkwatch_probe import step
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        with step("both"):
+            child = os.fork()
+            end = time.thread_time() + 0.5
+            while time.thread_time() < end: pass
+            os.wait() if child else os._exit(0)
+    """)
+    (cell,) = forkwatch.json("run", script, "--trials=3", "--jobs=1", status=0)["cells"]
+    assert cell["steps"]["both"]["median"] > 0.8  # on its one core, the two halves cannot overlap

@@ -153,6 +153,12 @@ def scheduled(tid: int, proc: str = "/proc") -> tuple[float, float] | None:
     return (int(fields[0]) / 1e9, int(fields[1]) / 1e9) if fields else None
 
 
+def allowed_cores(tid: int, proc: str = "/proc") -> int:
+    """Returns a thread's affinity as a mask, or 0 if it has ended."""
+    mask = read(f"{proc}/{tid}/status").partition("Cpus_allowed:\t")[2].partition("\n")[0]
+    return int(mask.replace(",", "") or "0", 16)
+
+
 def seconds_queued(tid: int, proc: str = "/proc") -> float:
     return (scheduled(tid, proc) or (0.0, 0.0))[1]
 

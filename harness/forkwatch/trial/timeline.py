@@ -35,6 +35,7 @@ class _Interval(NamedTuple):
     has_sleeper: bool  # then the job may be waiting for the clock, which queueing does not delay
     used: dict[int, tuple[float, float]]  # the work and the queueing of each thread that had any
     machine: tuple[float, float]  # its busy and stolen seconds so far
+    cores: int  # that the threads which ran were allowed, or 0. A job that pins itself queues behind itself
 
 
 class Timeline:
@@ -46,7 +47,7 @@ class Timeline:
     def sample(self, root: int, started: float) -> None:
         now, cpu = time.monotonic(), time.thread_time()
         proc, tree = procfs.own_view(root)
-        runnable, has_sleeper, used = set(), False, {}
+        runnable, has_sleeper, used, allowed = set(), False, {}, 0
         for tasks in (f"{proc}/{process.pid}/task" for process in tree[1:]):
             for tid in procfs.numbers_in(tasks):
                 if (entry := procfs.stat(tid, tasks)) and entry.state == "R":
@@ -56,8 +57,10 @@ class Timeline:
                 earlier = self._counters.get(tid, (0.0, 0.0))
                 if (counters := procfs.scheduled(tid, tasks)) and counters > earlier:
                     used[tid], self._counters[tid] = (counters[0] - earlier[0], counters[1] - earlier[1]), counters
+                    allowed |= procfs.allowed_cores(tid, tasks)
         began = self._intervals[-1].ended if self._intervals else started
-        self._intervals.append(_Interval(began, now, frozenset(runnable), has_sleeper, used, procfs.busy_and_stolen()))
+        machine, cores = procfs.busy_and_stolen(), allowed.bit_count()
+        self._intervals.append(_Interval(began, now, frozenset(runnable), has_sleeper, used, machine, cores))
         self.due = now + max(_SHORTEST_INTERVAL, (time.thread_time() - cpu) / _COST_SHARE, (now - started) * _AGE_SHARE)
 
     def _during(self, stretch: Stretch) -> Iterator[_Interval]:
@@ -71,16 +74,17 @@ class Timeline:
 
     def spent(self, stretch: Stretch, cores: int) -> Spent:
         during = list(self._during(stretch))
-        work = parallel = 0.0
+        work = parallel = least = 0.0
         for interval in during:
             work += sum(ran for tid, (ran, _) in interval.used.items() if tid != stretch.thread)
-            width = max(1, min(cores, len(interval.runnable)))
-            parallel += sum(ran for ran, _ in interval.used.values()) * (1 - 1 / width)
+            total, usable = sum(ran for ran, _ in interval.used.values()), min(cores, interval.cores or cores)
+            parallel += total * (1 - 1 / max(1, min(usable, len(interval.runnable))))
+            least += total / usable if usable < cores else 0.0
         waiting = max(0.0, stretch.seconds - stretch.work - stretch.queued)
         lost = _lost_by_others(during, stretch.thread, waiting, cores)
         lost += stretch.queued + min(waiting - lost, _stolen(during, stretch))
         work += stretch.work
-        lost = max(0.0, min(lost, stretch.seconds - max(stretch.work, work / cores)))
+        lost = max(0.0, min(lost, stretch.seconds - max(stretch.work, work / cores, least)))
         return Spent(round(work, 7), round(lost, 7), round(parallel, 7))
 
 
