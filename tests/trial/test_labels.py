@@ -186,6 +186,13 @@ def test_a_varied_package_that_nothing_imports_is_said_so_and_passes_no_gate(for
     assert "imported demo" in forkwatch.json("gate", "checkout", script, *GATE, "--trials=1", status=3)["problems"][0]
 
 
+def test_a_pin_that_only_some_configurations_import_is_no_gap(forkwatch):
+    script = forkwatch.script("import os\nif os.environ['USE'] == 'yes':\n    import demo")
+    forkwatch(
+        "run", script, "--vary=demo=1.0", "--vary-env=USE=no,yes", "--compare=none", "--trials=1", "--strict", status=0
+    )
+
+
 READS_PARAMS = """
 import os, forkwatch_probe as probe
 if os.fork() == 0:

@@ -98,7 +98,7 @@ def _counts(summary: Summary) -> list[str]:
     parts += [plural(count, noun) for noun, count in counts.items() if count]
     cells = [cell for cell in summary.cells if not cell.purpose]
     unused = {
-        "imported": {name for cell in cells for name in cell.never_imported},
+        "imported": {name for cell in cells for name in summary.never_used(cell)},
         "read the parameter": {name for cell in cells for name in summary.never_read(cell)},
     }
     but = "but " if parts else ""

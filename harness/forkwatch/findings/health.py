@@ -79,7 +79,7 @@ def answer_cell(run: Run, summary: Summary, question: Question) -> Iterator[Answ
         yield Answer(question, "unmeasured" if question.required else "skipped", why)
     elif cell.start_method and used and cell.start_method not in used:
         yield Answer(question, "skipped", f"{cell.label}: the script chose {' and '.join(used)} itself")
-    elif names := cell.never_imported:
+    elif names := summary.never_used(cell):
         # A gate is there to pass or fail a package's code, and it has seen none.
         is_needed = run.header.policy.needs_the_import and any(pair.axis in names for pair in run.pairs)
         yield Answer(question, "unmeasured" if is_needed else "undecided", never_imported(cell.scenario, names))

@@ -218,6 +218,18 @@ class Summary(Struct, kw_only=True):
     status: int = 0
     headline: Composed = ""
 
+    def never_used(self, cell: CellResult) -> list[str]:
+        """Returns the packages that a cell never imported, but for a mere pin that others of its scenario did."""
+        alike = [each for each in self.cells if each.scenario == cell.scenario]
+        compared = {each.axis for each in self.comparisons if cell.id in each.cells}
+        used = {
+            name
+            for each in alike
+            for name, file in each.imported.items()
+            if file and each.at.get(name) == cell.at.get(name)
+        }
+        return [name for name in cell.never_imported if name in compared or name not in used]
+
     def never_read(self, cell: CellResult) -> list[str]:
         """Returns the cell's parameters that no trial of its scenario read. One may matter only in other cells."""
         alike = [each for each in self.cells if each.scenario == cell.scenario]
