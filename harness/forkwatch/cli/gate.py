@@ -16,6 +16,7 @@ from forkwatch.cli.display import conduct
 from forkwatch.cli.options import add_block_options, add_run_options, add_target, block_from, block_options
 from forkwatch.environments.cache import Cache
 from forkwatch.environments.dating import today
+from forkwatch.environments.folders import is_project
 from forkwatch.environments.local import LocalWheel, local_wheel
 from forkwatch.environments.modules import outermost_modules
 from forkwatch.model.errors import BadInput
@@ -51,7 +52,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 def _is_a_package(path: Path) -> bool:
     if path.is_dir():
-        return any((path / name).exists() for name in ("pyproject.toml", "setup.py"))
+        return is_project(path)
     return zipfile.is_zipfile(path) or tarfile.is_tarfile(path)
 
 

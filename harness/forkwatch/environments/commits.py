@@ -9,6 +9,7 @@ from pathlib import Path
 
 from forkwatch.environments.cache import Cache, digest
 from forkwatch.environments.dating import days_after
+from forkwatch.environments.folders import is_project
 from forkwatch.environments.local import LocalWheel, build_wheel
 from forkwatch.environments.repositories import git
 from forkwatch.model.errors import ToolFailed, Unavailable
@@ -30,7 +31,7 @@ def commit_wheel(cache: Cache, commit: Commit, python: str) -> LocalWheel:
         git(cache, clone, "clone", "--quiet", "--shared", "--no-checkout", commit.repository, ".")
         git(cache, clone, "-c", "core.hooksPath=/dev/null", "checkout", "--quiet", "--detach", commit.hash)
         source = Path(clone, commit.subfolder)
-        if not any((source / name).exists() for name in ("pyproject.toml", "setup.py")):
+        if not is_project(source):
             raise OtherPackage(f"commit {commit.hash[:10]} has no pyproject.toml or setup.py")
         if Path(clone, ".gitmodules").exists():
             with contextlib.suppress(ToolFailed):  # the build says so if it needs them

@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from forkwatch.environments.cache import Cache
+from forkwatch.environments.folders import is_project
 from forkwatch.environments.resolution import Entry, Resolution, local_source
 from forkwatch.environments.tools import uv
 from forkwatch.model.errors import BadInput, ToolFailed, Unavailable, unknown
@@ -58,7 +59,7 @@ def read_locked(cache: Cache, lock: LockFile, executable: str, python: str) -> R
 
 
 def _is_package(path: Path) -> bool:
-    return path.is_file() or any((path / name).exists() for name in ("pyproject.toml", "setup.py"))
+    return path.is_file() or is_project(path)
 
 
 def _check_parts(lock: LockFile, table: Entry) -> None:

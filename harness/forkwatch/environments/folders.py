@@ -21,3 +21,7 @@ def project_files(root: Path) -> Iterator[Path]:
         inner = [Path(parent, name) for name in sorted(folders) if not name.startswith(".")]
         folders[:] = [each.name for each in inner if os.path.realpath(each) not in seen and not _is_generated(each)]
         yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+
+
+def is_project(folder: Path) -> bool:
+    return any((folder / name).exists() for name in ("pyproject.toml", "setup.py"))

@@ -1,5 +1,6 @@
 """What a run concluded: the document that `--json` prints. docs/results.md defines every field."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from msgspec import Struct
@@ -220,21 +221,20 @@ class Summary(Struct, kw_only=True):
 
     def never_used(self, cell: CellResult) -> list[str]:
         """Returns the packages that a cell never imported, but for a mere pin that others of its scenario did."""
-        alike = [each for each in self.cells if each.scenario == cell.scenario]
-        compared = {each.axis for each in self.comparisons if cell.id in each.cells}
-        used = {
+        return [
             name
-            for each in alike
-            for name, file in each.imported.items()
-            if file and each.at.get(name) == cell.at.get(name)
-        }
-        return [name for name in cell.never_imported if name in compared or name not in used]
+            for name in cell.never_imported
+            if any(each.axis == name and cell.id in each.cells for each in self.comparisons)
+            or not any(each.imported.get(name) and each.at.get(name) == cell.at.get(name) for each in self._alike(cell))
+        ]
 
     def never_read(self, cell: CellResult) -> list[str]:
         """Returns the cell's parameters that no trial of its scenario read. One may matter only in other cells."""
-        alike = [each for each in self.cells if each.scenario == cell.scenario]
         has_run = cell.outcomes.get("ok") or cell.outcomes.get("hang")
-        return [name for name in cell.read if has_run and not any(each.read.get(name) for each in alike)]
+        return [name for name in cell.read if has_run and not any(each.read.get(name) for each in self._alike(cell))]
+
+    def _alike(self, cell: CellResult) -> Iterator[CellResult]:
+        return (each for each in self.cells if each.scenario == cell.scenario)
 
     def cell(self, id: str) -> CellResult:
         return next(cell for cell in self.cells if cell.id == id)

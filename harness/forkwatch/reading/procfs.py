@@ -131,10 +131,15 @@ def bytes_written(pid: int) -> int:
     return int(read(f"/proc/{pid}/io").partition("wchar: ")[2].partition("\n")[0] or 0)
 
 
+def _mask(folder: str, field: str) -> int:
+    text = read(f"{folder}/status").partition(f"{field}:\t")[2].partition("\n")[0]
+    return int(text.replace(",", "") or "0", 16)
+
+
 def catches(pid: int, *signals: int) -> bool:
     """Returns whether a process has a handler for any of these signals."""
-    mask = read(f"/proc/{pid}/status").partition("SigCgt:\t")[2].partition("\n")[0]
-    return any(int(mask or "0", 16) >> (signal - 1) & 1 for signal in signals)
+    mask = _mask(f"/proc/{pid}", "SigCgt")
+    return any(mask >> (signal - 1) & 1 for signal in signals)
 
 
 def is_python(pid: int) -> bool:
@@ -155,8 +160,7 @@ def scheduled(tid: int, proc: str = "/proc") -> tuple[float, float] | None:
 
 def allowed_cores(tid: int, proc: str = "/proc") -> int:
     """Returns a thread's affinity as a mask, or 0 if it has ended."""
-    mask = read(f"{proc}/{tid}/status").partition("Cpus_allowed:\t")[2].partition("\n")[0]
-    return int(mask.replace(",", "") or "0", 16)
+    return _mask(f"{proc}/{tid}", "Cpus_allowed")
 
 
 def seconds_queued(tid: int, proc: str = "/proc") -> float:
