@@ -191,19 +191,20 @@ def test_an_inherited_handler_that_needs_a_thread_is_proved_and_a_slow_one_is_no
     assert kinds(audit(forkwatch, HANDLER.format("time.sleep(600)"), status=0)) == [("handler", False)]
 
 
-def test_a_handler_that_is_an_object_counts_and_putting_ours_back_does_not(forkwatch):
-    source = """
+@pytest.mark.parametrize("parameters", ["number, frame", "*args"])
+def test_a_handler_that_is_an_object_counts_and_putting_ours_back_does_not(forkwatch, parameters):
+    source = f"""
         import asyncio, multiprocessing, signal, threading, time
         class Handlers:
-            def __call__(self, number, frame):
+            def __call__(self, {parameters}):
                 stop.set(); stopped.wait()
         stop, stopped = threading.Event(), threading.Event()
         threading.Thread(target=lambda: (stop.wait(), stopped.set()), daemon=True).start()
-        before = {number: signal.getsignal(number) for number in signal.valid_signals()}
+        before = [(number, signal.getsignal(number)) for number in signal.valid_signals()]
         signal.signal(signal.SIGTERM, Handlers())
         with multiprocessing.get_context("fork").Pool(1) as pool:
             pool.apply(int)
-        for number, handler in before.items():
+        for number, handler in before:
             if callable(handler):
                 signal.signal(number, handler)
     """

@@ -11,6 +11,7 @@ from forkwatch.reading.channels import is_listened_on
 from forkwatch.reading.stacks import Stack
 
 _INSTANCE = re.compile(r"<([\w.]+) at (0x[0-9a-f]+)>")
+_SIGNAL_AND_FRAME = re.compile(r"(?:^|, )(\d+), <frame [^>]*>$")
 _NOT_INSTANCES = ("function", "method", "builtin_function_or_method", "type", "module", "cell", "frame", "object")
 _MOST_OBJECTS = 24
 _CALL_ARGUMENTS = ("group", "src", "dst", "ranks")
@@ -20,12 +21,15 @@ def running_handler(stack: Stack) -> tuple[str, Frame] | None:
     """Returns the signal's name and the handler's frame, if the thread is inside a signal handler.
 
     A handler is recognised by its arguments, a signal number and a frame, which hardly any other function takes.
+    One that names them goes before one that takes `*args`, which may be only its decorator.
     """
-    for frame, variables in reversed(list(zip(stack.frames, stack.variables, strict=True))):
-        arguments = [variable.text for variable in variables if variable.is_argument]
-        if len(arguments) >= 2 and arguments[-1].startswith("<frame "):
+    frames = list(zip(stack.frames, stack.variables, strict=True))[::-1]
+    named = [(frame, ", ".join(each.text for each in own if each.is_argument)) for frame, own in frames]
+    packed = [(frame, each.text[1:-1]) for frame, own in frames for each in own if each.name == "args"]
+    for frame, arguments in (*named, *packed):
+        if found := _SIGNAL_AND_FRAME.search(arguments):
             with contextlib.suppress(ValueError):
-                return signal.Signals(int(arguments[-2])).name, frame
+                return signal.Signals(int(found[1])).name, frame
     return None
 
 
