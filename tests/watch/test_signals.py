@@ -92,30 +92,9 @@ def test_a_stop_that_a_bare_job_would_not_obey_does_not_stop_it(forkwatch):
     assert process.wait(30) == 0
 
 
-def test_a_thousand_threads_are_explained_at_sigterm(forkwatch):
-    source = """
-        import queue, threading
-        jobs = queue.Queue()
-        def work():
-            jobs.get()
-        for thread in (threads := [threading.Thread(target=work) for _ in range(1000)]):
-            thread.start()
-        print(flush=True)
-        threads[0].join()
-    """
-
-    def is_explained():
-        process = forkwatch.start("watch", "--", PYTHON, forkwatch.script(source))
-        process.stdout.readline()
-        process.terminate()
-        return re.search(r"\(and 99\d alike\).*script.py:5 work", process.communicate(timeout=30)[1], re.DOTALL)
-
-    assert any(is_explained() for _ in range(4))  # reading has two seconds, which other tests may take from it
-
-
-def start_stuck_job(forkwatch):
+def start_stuck_job(forkwatch, *options):
     job = [PYTHON, str(PROGRAMS / "lock_at_fork.py")]
-    process = forkwatch.start("watch", "--", *job, start_new_session=True)
+    process = forkwatch.start("watch", *options, "--", *job, start_new_session=True)
 
     def is_the_child(each):
         with contextlib.suppress(psutil.Error):
@@ -131,6 +110,27 @@ def test_sigterm_to_the_group_is_explained_and_then_passed_on(forkwatch):
     errors = process.communicate(timeout=30)[1]
     assert process.returncode == -signal.SIGTERM
     assert "SIGTERM has arrived." in errors and "another thread held the lock" in errors
+
+
+def test_an_earlier_look_stands_in_if_the_job_cannot_be_read_in_time(forkwatch):
+    process = start_stuck_job(forkwatch, "--json=look.json")
+    wait_until((forkwatch.folder / "look.json").exists, 60)
+    watcher = psutil.Process(process.pid)
+    others = set(watcher.children())
+
+    def has_ended():
+        """Starves whichever helper reads the job, as a crowded machine would."""
+        with contextlib.suppress(psutil.Error):
+            for helper in set(watcher.children()) - others:
+                helper.suspend()
+        return process.poll() is not None
+
+    process.terminate()
+    wait_until(has_ended, 60)
+    signal_everyone(forkwatch, signal.SIGKILL)  # the signal was not meant for the stuck child
+    at_sigterm = " ".join(process.communicate(timeout=30)[1].split()).partition("SIGTERM has arrived")[2]
+    assert re.search(r"This is the job \d+ s ago.*another thread held the lock", at_sigterm)
+    assert process.returncode == -signal.SIGTERM
 
 
 def test_sigterm_to_every_process_is_explained_from_an_earlier_look(forkwatch):

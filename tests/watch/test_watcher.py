@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -262,3 +263,18 @@ def test_the_job_and_its_output_survive_the_watchers_death(forkwatch):
     process.kill()
     (forkwatch.folder / "go").touch()
     assert process.communicate(timeout=30)[0] == "after\n"
+
+
+def test_a_thousand_threads_are_explained_together(forkwatch):
+    source = """
+        import queue, threading
+        jobs = queue.Queue()
+        def work():
+            jobs.get()
+        for thread in (threads := [threading.Thread(target=work) for _ in range(1000)]):
+            thread.start()
+            print(flush=True)
+        threads[0].join()
+    """
+    process = forkwatch.start("watch", "--silence=3", "--", PYTHON, forkwatch.script(source))
+    assert re.search(r"\(and 99\d alike\).*script.py:5 work", process.communicate(timeout=90)[1], re.DOTALL)

@@ -24,6 +24,7 @@ from forkwatch.reading import procfs
 from forkwatch.snapshot.frames import is_probes, native_name, python_frame
 from forkwatch_probe._events import DUMP_SIGNAL
 
+OUT_OF_TIME = "some stacks were not read before the time for evidence ran out"
 _INNERMOST, _OUTERMOST = 60, 20
 _MOST_TASKS = 20
 _ROOTS = ("_bootstrap", "<module>", "_run_module_as_main")  # where a whole stack begins
@@ -84,7 +85,7 @@ def _py_spy(pid: int, options: list[str], seconds: float, prefix: Sequence[str] 
         if answer.returncode == 0:
             return list(json.loads(answer.stdout.decode(errors="replace")))
     except subprocess.TimeoutExpired:
-        raise NoStacks("some stacks were not read before the time for evidence ran out") from None
+        raise NoStacks(OUT_OF_TIME) from None
     except (OSError, ValueError) as error:
         raise NoStacks(f"py-spy did not run: {error}") from None
     complaint = " ".join((answer.stderr + answer.stdout).decode(errors="replace").split())

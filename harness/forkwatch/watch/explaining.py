@@ -19,6 +19,7 @@ from forkwatch.privacy.scrubber import Scrubber
 from forkwatch.privacy.secrets import secrets_in
 from forkwatch.reading.processes import SnapshotOptions
 from forkwatch.reading.snapshots import take_snapshot
+from forkwatch.reading.stacks import OUT_OF_TIME
 from forkwatch.report.explanations.documents import as_document, as_markdown, as_text, signs_of_progress
 from forkwatch.report.explanations.reports import explain_failure, explain_hang
 from forkwatch.report.markdown import fenced
@@ -61,6 +62,7 @@ def explain(watched: Watched, trigger: Trigger, until: float, *, gently: bool) -
         json=msgspec.json.format(msgspec.json.encode(document), indent=1).decode() + "\n",
         has_other_nodes=has_other_nodes,
         signature=report.signature,
+        is_whole=not any(each.startswith(OUT_OF_TIME) for each in report.snapshot.missing),
     )
 
 

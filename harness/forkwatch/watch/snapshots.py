@@ -16,6 +16,7 @@ class Explanation(NamedTuple):
     json: str = ""  # empty if there is no evidence
     has_other_nodes: bool = False
     signature: str = ""
+    is_whole: bool = False  # every stack was read in time
 
 
 def no_evidence(why: str) -> Explanation:

@@ -191,7 +191,11 @@ class Watcher:
         self._read_journal()
         job.reap()
         if job.exit is None and not job.has_received(audience):
-            self._report(_SIGTERM, self._explain_now(self._at_sigterm(), _FOR_EVIDENCE_AT_SIGTERM))
+            heading, explanation = _SIGTERM, self._explain_now(self._at_sigterm(), _FOR_EVIDENCE_AT_SIGTERM)
+            if earlier and earlier[1].is_whole and not explanation.is_whole:
+                heading += f", and the job could not be read whole in time. This is the job {earlier[0]:.0f} s ago"
+                explanation = earlier[1]
+            self._report(heading, explanation)
         elif earlier:
             self._report(f"{_SIGTERM}, and has reached the job too. This is the job {earlier[0]:.0f} s ago", earlier[1])
         elif job.exit is None:
