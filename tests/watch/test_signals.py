@@ -12,7 +12,7 @@ import time
 
 import psutil
 import pytest
-from driver import PROGRAMS, wait_until
+from driver import PROGRAMS, Printed, wait_until
 
 PYTHON = sys.executable
 
@@ -128,8 +128,8 @@ def test_an_earlier_look_stands_in_if_the_job_cannot_be_read_in_time(forkwatch):
     process.terminate()
     wait_until(has_ended, 60)
     signal_everyone(forkwatch, signal.SIGKILL)  # the signal was not meant for the stuck child
-    at_sigterm = " ".join(process.communicate(timeout=30)[1].split()).partition("SIGTERM has arrived")[2]
-    assert re.search(r"This is the job \d+ s ago.*another thread held the lock", at_sigterm)
+    at_sigterm = Printed(process.communicate(timeout=30)[1]).unwrapped.partition("SIGTERM has arrived")[2]
+    assert re.search(r"This is the job \d+ s ago.*another thread held the lock", at_sigterm, re.DOTALL)
     assert process.returncode == -signal.SIGTERM
 
 
